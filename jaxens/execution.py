@@ -1,0 +1,93 @@
+"""Where work runs: size classes, blocks and threads."""
+
+import contextlib
+import os
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, TypeVar
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+
+def is_traced(values: Any) -> bool:
+    """Tell whether any array in a pytree is a tracer."""
+    return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(values))
+
+
+@jax.jit
+def _probe() -> Array:
+    return jnp.int32(0)
+
+
+def is_staging() -> bool:
+    """Tell whether a surrounding `jit` or `scan` is recording, even on concrete arguments."""
+    return isinstance(_probe(), jax.core.Tracer)
+
+
+def on_cpu() -> bool:
+    """Tell whether to size work for a CPU's caches and not for an accelerator's width."""
+    return jax.default_backend() == "cpu"
+
+
+def thread_count() -> int:
+    """Return how many compiled calls to run at once. XLA runs a scatter on one core only."""
+    if not on_cpu():
+        return 1
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def size_class(size: int, steps: int = 8) -> int:
+    """Round up to one of `steps` sizes between consecutive powers of two."""
+    grain = max(1, (1 << (size - 1).bit_length()) // (2 * steps))
+    return -(-size // grain) * grain
+
+
+def pad_rows(array: Any, n_rows: int) -> Any:
+    """Append rows of zeros, on the host unless the array is traced, so that nothing compiles."""
+    if len(array) == n_rows:
+        return array
+    xp = jnp if is_traced(array) else np
+    return xp.concatenate([array, np.zeros((n_rows - len(array), *array.shape[1:]), array.dtype)])
+
+
+def pad_to_size_class(array: Any) -> Any:
+    """Append rows of zeros up to the next size class."""
+    return pad_rows(array, size_class(max(len(array), 32)))
+
+
+def map_threads(function: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
+    """Yield `function(item)` in order, computed on all cores. An interrupt drops waiting items."""
+    x64, device = jax.config.jax_enable_x64, jax.config.jax_default_device
+
+    def work(item: Item) -> Result:
+        # These settings are local to a thread.
+        with jax.enable_x64(x64), jax.default_device(device):
+            return jax.block_until_ready(function(item))
+
+    with contextlib.ExitStack() as stack:
+        pool = ThreadPoolExecutor(thread_count())
+        stack.callback(pool.shutdown, wait=False, cancel_futures=True)
+        yield from pool.map(work, items)
+
+
+def map_blocks(function: Callable[[Any], Any], items: Any, block: int) -> Any:
+    """Apply a function to blocks of the leading axis, in a compiled loop, and join the results."""
+    count = len(jax.tree.leaves(items)[0])
+    if count <= block:
+        return function(items)
+    n_blocks = -(-count // block)
+    block = -(-count // n_blocks)
+    blocks = jax.tree.map(
+        lambda a: jnp.pad(
+            a, [(0, n_blocks * block - count)] + [(0, 0)] * (a.ndim - 1), "edge"
+        ).reshape(n_blocks, block, *a.shape[1:]),
+        items,
+    )
+    results = lax.map(function, blocks)
+    return jax.tree.map(lambda a: a.reshape(n_blocks * block, *a.shape[2:])[:count], results)

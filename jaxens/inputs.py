@@ -1,0 +1,153 @@
+"""Checks on shapes and types, and conversion of what users pass into arrays."""
+
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from jaxens import settings
+from jaxens.execution import is_traced
+from jaxens.status import Fault, raise_for
+
+MAX_ROWS = 2**30
+MAX_FEATURES = 2**24
+MAX_CLASSES = 2**14
+MAX_LEVELS = 2**15
+TRACED_LEVELS = 1024
+NARROWING_SAMPLE = 1024
+
+Categorical = Iterable[int] | Mapping[int, int] | None
+
+
+def numbers(name: str, values: Any) -> Any:
+    """Return a JAX array as it is, and anything else as a NumPy array of real numbers."""
+    if isinstance(values, np.ma.MaskedArray):
+        values = values.astype(float).filled(np.nan)
+    elif isinstance(values, list | tuple) and is_traced(values):
+        values = jnp.asarray(values)
+    elif hasattr(values, "toarray"):
+        raise ValueError(f"{name} is sparse; pass {name}.toarray()")
+    array = values if isinstance(values, Array) else np.asarray(values)
+    if array.dtype.kind not in "biuf" and array.dtype != jnp.bfloat16:
+        raise ValueError(
+            f"{name} must hold real numbers, not {array.dtype}; "
+            "the estimators in jaxens.sklearn take strings and DataFrames"
+        )
+    return array
+
+
+def floats(array: Any) -> Any:
+    """Convert to the working precision: float32, or float64 for wide types when x64 is on."""
+    if array.dtype == np.float32:
+        return array
+    wide = array.dtype.itemsize >= 4
+    with np.errstate(over="ignore"):
+        return array.astype(jax.dtypes.canonicalize_dtype(np.float64 if wide else np.float32))
+
+
+def table(X: Any) -> Any:
+    """Return a training table, in the precision it came in."""
+    X = numbers("X", X)
+    if X.ndim != 2:
+        raise ValueError(
+            f"X must have shape (rows, columns), not {X.shape}; for one column use X[:, None]"
+        )
+    for size, unit, limit in zip(
+        X.shape, ("rows", "columns"), (MAX_ROWS, MAX_FEATURES), strict=True
+    ):
+        if not 0 < size <= limit:
+            raise ValueError(f"X has {size or 'no'} {unit}; it needs between 1 and {limit:,}")
+    return X
+
+
+def per_row(name: str, values: Any, n_rows: int) -> Any:
+    """Return an array that has one entry for each row of X."""
+    array = numbers(name, values)
+    if array.shape != (n_rows,):
+        raise ValueError(
+            f"{name} must have shape ({n_rows},), one entry for each row of X, not {array.shape}"
+        )
+    return array
+
+
+def random_key(key: Any) -> Array:
+    """Return a typed key, given one in either style."""
+    if getattr(key, "dtype", None) == np.uint32 and key.ndim == 1:
+        return jax.random.wrap_key_data(key)
+    if isinstance(key, Array) and jnp.issubdtype(key.dtype, jax.dtypes.prng_key) and not key.ndim:
+        return key
+    raise TypeError("key must be one JAX random key, such as jax.random.key(0)")
+
+
+def narrowed(name: str, array: Any, live: Any, *, columns: bool = True) -> Any:
+    """Convert with `floats`, refusing a column that would lose half of its distinct values."""
+    if isinstance(array, np.ndarray) and array.dtype.itemsize >= 4 and array.dtype != np.float32:
+        rows = np.arange(len(array))[live]
+        sample = array[rows[:: max(1, len(rows) // NARROWING_SAMPLE)]]
+        sample = np.sort(sample if columns else sample[:, None], axis=0).astype(np.float64)
+        with np.errstate(invalid="ignore"):
+            # Steps within float64's own rounding, as from 0.3 to 0.1 + 0.2, are no information.
+            steps = np.diff(sample, axis=0) > 1e-15 * np.abs(sample[1:])
+        kept = floats(sample)
+        kept = np.where(np.abs(kept) < np.finfo(kept.dtype).tiny, 0, kept)
+        lost = steps & (kept[1:] == kept[:-1])
+        for column in np.flatnonzero(2 * lost.sum(0) > steps.sum(0))[:1]:
+            raise ValueError(
+                f"{f'column {column} of ' if columns else ''}{name} would lose most of its "
+                "distinct values in float32; subtract its mean or rescale it, or turn on "
+                "jax_enable_x64"
+            )
+    return floats(array)
+
+
+def class_count(y: Any, live: Any, n_classes: int | None) -> int:
+    """Return the stated number of classes, or find it from the labels of the live rows."""
+    if n_classes is not None:
+        return settings.whole("n_classes", n_classes, most=MAX_CLASSES)
+    if is_traced(y):
+        raise ValueError("y is traced, so the classes cannot be counted; pass n_classes")
+    labels = np.asarray(y)[live]
+    if not labels.size:
+        return 1  # The check on the weights will name the cause.
+    lowest, highest = float(labels.min()), float(labels.max())
+    if not (lowest.is_integer() and highest.is_integer() and lowest >= 0):
+        raise_for(Fault.LABELS)
+    if lowest > 0:
+        raise ValueError(
+            f"labels must start at 0, but the lowest is {lowest:.0f}; encode them with "
+            "np.unique(y, return_inverse=True), or pass n_classes if class 0 is merely absent"
+        )
+    if highest >= MAX_CLASSES:
+        raise ValueError(
+            f"the label {highest:.0f} is past the limit of {MAX_CLASSES:,} classes; encode the "
+            "labels with np.unique(y, return_inverse=True), or use task='regression'"
+        )
+    return int(highest) + 1
+
+
+def categories(categorical: Categorical, X: Any, live: Any) -> tuple[tuple[int, ...], int]:
+    """Return the categorical columns, and a power of two that their codes stay below."""
+    listed = () if categorical is None else categorical
+    last = X.shape[1] - 1
+    columns = sorted(
+        {settings.whole("a categorical column", c, least=0, most=last) for c in listed}
+    )
+    if not columns:
+        return (), 0
+    if isinstance(categorical, Mapping):
+        levels = max(settings.whole("n_levels", n, most=MAX_LEVELS) for n in categorical.values())
+    elif is_traced(X):
+        levels = TRACED_LEVELS
+    else:
+        codes = np.asarray(X)[:, columns][live]
+        highest = np.max(codes, axis=0, initial=0, where=np.isfinite(codes))
+        levels = int(highest.max()) + 1
+        if levels > MAX_LEVELS:
+            raise ValueError(
+                f"categorical column {columns[highest.argmax()]} holds the code {levels - 1}, past "
+                f"the limit of {MAX_LEVELS:,} levels; number its levels from 0"
+            )
+    return tuple(columns), max(2, 1 << (levels - 1).bit_length())

@@ -1,0 +1,135 @@
+"""Applying a model to rows."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from jax.typing import ArrayLike
+
+from jaxens import execution, inputs
+from jaxens.learner import Model
+from jaxens.status import COLUMN_SHIFT, Fault, check, raise_for
+
+ROWS_PER_CALL = 2**14
+
+# Maps a model and (n, p) rows to a result whose leading axis is the rows.
+RowFunction = Callable[[Any, Array], Array]
+
+
+def predict_proba(model: Any, X: ArrayLike) -> Array:
+    """Return (n, K) class probabilities for (n, p) rows, or (K,) for one row of shape (p,).
+
+    Under a trace, a row that the model cannot take, and every row of a failed model, gives NaN.
+    """
+    if is_regression(model):
+        raise ValueError("a regression model has no probabilities; use predict")
+    return apply(_outputs, model, X)
+
+
+def predict(model: Any, X: ArrayLike) -> Array:
+    """Return the likeliest class of each row, the lowest in a tie, or the value in regression.
+
+    Where `predict_proba` gives NaN, the label is -1.
+    """
+    return apply(_values if is_regression(model) else _labels, model, X)
+
+
+def is_regression(model: Any) -> bool:
+    """Tell whether a model predicts real values."""
+    signature = getattr(model, "signature", None)
+    return signature is not None and signature.regression
+
+
+def likeliest(probabilities: Array) -> Array:
+    """Return the argmax over the last axis, or -1 where there is NaN."""
+    labels = jnp.argmax(probabilities, axis=-1).astype(jnp.int32)
+    return jnp.where(jnp.isnan(probabilities).any(axis=-1), -1, labels)
+
+
+def _outputs(model: Model, X: Array) -> Array:
+    return model.outputs(X)
+
+
+def _values(model: Model, X: Array) -> Array:
+    return model.outputs(X)[:, 0]
+
+
+def _labels(model: Model, X: Array) -> Array:
+    return likeliest(model.outputs(X))
+
+
+def read_rows(model: Any, X: Any) -> Any:
+    """Return X in the working precision, after checking that it suits the model."""
+    if not hasattr(model, "outputs"):
+        raise TypeError(f"expected a model from jaxens.fit, not a {type(model).__name__}")
+    X = inputs.floats(inputs.numbers("X", X))
+    signature = getattr(model, "signature", None)
+    width = signature.n_features if signature else getattr(model, "n_features", None)
+    if X.ndim not in (1, 2) or width not in (None, X.shape[-1]):
+        raise ValueError(
+            f"the model was fitted on {width} columns, so X must have shape (rows, {width}) or "
+            f"({width},), not {X.shape}"
+        )
+    if signature and signature.float64 and not jax.config.jax_enable_x64:
+        raise ValueError("the model was fitted in float64; turn on jax_enable_x64 to use it")
+    if getattr(getattr(model, "status", None), "ndim", 0):
+        raise ValueError("this is a stack of models; map over it with jax.vmap")
+    return X
+
+
+def accepts_missing(model: Any) -> bool:
+    """Tell whether a model takes NaN and infinities."""
+    signature = getattr(model, "signature", None)
+    return signature is not None and signature.accepts_missing
+
+
+def apply(function: RowFunction, model: Any, X: Any) -> Array:
+    """Check X, run a function on its rows, and blank or refuse what cannot be answered."""
+    X = read_rows(model, X)
+    finite_only = not accepts_missing(model)
+    if isinstance(model, Model):
+        # The signature holds the number of training rows, which must not cause a compilation.
+        model = model.replace(signature=None)
+    if execution.is_traced((model, X)) or execution.is_staging():
+        return _apply_traced(function, finite_only, model, X)
+    check(model)
+    if finite_only and not np.isfinite(X).all():
+        column = np.nonzero(~np.isfinite(X))[-1].min()
+        raise_for((column << COLUMN_SHIFT) + Fault.NOT_FINITE)
+    if X.ndim == 1 or len(X) <= 1:
+        return _apply_traced(function, False, model, X)
+    return _apply_on_threads(
+        functools.partial(_apply_traced, function, False, model), np.asarray(X)
+    )
+
+
+def _apply_on_threads(compiled: Callable[[Any], Array], X: np.ndarray) -> Array:
+    n_threads = execution.thread_count() if len(X) > 512 else 1
+    n_calls = n_threads * -(-len(X) // (n_threads * ROWS_PER_CALL))
+    size = execution.size_class(max(8, -(-len(X) // n_calls)))
+
+    def answer(start: int) -> np.ndarray:
+        return np.asarray(compiled(execution.pad_rows(X[start : start + size], size)))
+
+    starts = range(0, len(X), size)
+    parts = [answer(0)] if len(starts) == 1 else list(execution.map_threads(answer, starts))
+    return jax.device_put(np.concatenate(parts)[: len(X)])
+
+
+@functools.partial(jax.jit, static_argnums=(0, 1))
+def _apply_traced(function: RowFunction, finite_only: bool, model: Any, X: Array) -> Array:
+    if X.ndim == 1:
+        return _apply_traced(function, finite_only, model, X[None])[0]
+    if isinstance(X.shape[0], int):
+        result = execution.map_blocks(functools.partial(function, model), X, ROWS_PER_CALL)
+    else:
+        result = function(model, X)  # An exported batch size is symbolic, so it has no blocks.
+    valid = jnp.isfinite(X).all(axis=1) if finite_only else jnp.ones(X.shape[:1], bool)
+    if getattr(model, "status", None) is not None:
+        valid &= model.status == 0
+    blank = jnp.nan if jnp.issubdtype(result.dtype, jnp.floating) else -1
+    return jnp.where(jnp.expand_dims(valid, range(1, result.ndim)), result, blank)

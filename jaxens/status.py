@@ -1,0 +1,89 @@
+"""Bad values, found inside compiled code and reported outside it."""
+
+import enum
+from typing import Any, TypeVar
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+AnyModel = TypeVar("AnyModel")
+COLUMN_SHIFT = 4  # A status holds the fault in its low bits and the column above them.
+
+
+class Fault(enum.IntEnum):
+    """What can be wrong with the values given to `fit`."""
+
+    WEIGHTS = 1
+    NO_WEIGHT = 2
+    LABELS = 3
+    TARGETS = 4
+    NOT_FINITE = 5
+    CATEGORY = 6
+    SETTING = 7
+    TOO_FEW_ROWS = 8
+
+
+MESSAGES = {
+    Fault.WEIGHTS: "weights must be finite and not negative; give a row weight 0 to leave it out",
+    Fault.NO_WEIGHT: "all weights are zero; give at least one row a positive weight",
+    Fault.LABELS: (
+        "labels must be whole numbers from 0 to n_classes - 1; encode them with "
+        "np.unique(y, return_inverse=True), or use task='regression' for real targets"
+    ),
+    Fault.TARGETS: "regression targets must be finite; drop those rows or give them weight 0",
+    Fault.NOT_FINITE: (
+        "column {column} of X holds NaN or infinity, which this learner cannot use; "
+        "impute those values, drop their rows, or use trees"
+    ),
+    Fault.CATEGORY: (
+        "categorical column {column} must hold whole codes below its number of levels (negative "
+        "or NaN if missing); number the levels from 0 and, under jit, state how many there are "
+        "with categorical={{column: n_levels}}"
+    ),
+    Fault.SETTING: "a numeric setting, such as l2 or learning_rate, is negative or not finite",
+    Fault.TOO_FEW_ROWS: (
+        "max_samples exceeds the number of rows of positive weight; lower it or use replace=True"
+    ),
+}
+
+
+def first_fault(found: dict[Fault, Array]) -> Array:
+    """Encode the first fault whose flag, a scalar or one for each column, is set."""
+    status = jnp.int32(0)
+    for fault, flags in reversed(found.items()):
+        column = jnp.argmax(flags).astype(jnp.int32)
+        status = jnp.where(jnp.any(flags), (column << COLUMN_SHIFT) + int(fault), status)
+    return status
+
+
+def raise_for(status: Any) -> None:
+    """Raise the `ValueError` that a concrete status, or the first bad one of many, stands for."""
+    codes = np.asarray(status).ravel()
+    if codes.any():
+        column, fault = divmod(int(codes[codes != 0][0]), 1 << COLUMN_SHIFT)
+        raise ValueError(MESSAGES[Fault(fault)].format(column=column))
+
+
+def ok(model: Any) -> Array:
+    """Tell, as a traceable boolean, whether a model was fitted on valid data.
+
+    Stacked models give one boolean each.
+    """
+    status = getattr(model, "status", None)
+    return jnp.asarray(True if status is None else status == 0)
+
+
+def check(model: AnyModel) -> AnyModel:
+    """Return the model, or raise what went wrong in a traced fit. Stacked models work too.
+
+    Raises:
+        ValueError: With the message that a plain `fit` would have given.
+    """
+    status = getattr(model, "status", None)
+    if isinstance(status, jax.core.Tracer):
+        raise TypeError("check needs a finished model; inside jit or vmap use ok(model)")
+    if status is not None:
+        raise_for(status)
+    return model

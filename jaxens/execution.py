@@ -4,7 +4,7 @@ import contextlib
 import os
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -91,3 +91,39 @@ def map_blocks(function: Callable[[Any], Any], items: Any, block: int) -> Any:
     )
     results = lax.map(function, blocks)
     return jax.tree.map(lambda a: a.reshape(n_blocks * block, *a.shape[2:])[:count], results)
+
+
+class Tuning(NamedTuple):
+    """How much work one operation takes on. No tree depends on it."""
+
+    block_rows: int  # members fitted together, times rows
+    block_entries: int  # the same, times columns
+    block_members: int
+    draws: int  # of a bootstrap
+    histogram_entries: int
+    cells: int
+    tile_chunks: int
+    walkers: int  # members applied together, times rows
+
+
+CPU = Tuning(2**18, 2**26, 32, 2**12, 2**15, 256, 128, 2**13)
+ACCELERATOR = Tuning(2**25, 2**30, 256, 2**24, 2**24, 2**15, 2**17, 2**24)
+
+
+def tuning() -> Tuning:
+    """Return the sizes that suit the platform."""
+    return CPU if on_cpu() else ACCELERATOR
+
+
+def block_size(n_members: int, n_rows: int, n_features: int, n_workers: int = 1) -> int:
+    """Choose how many members to fit together, so that blocks come out even among workers."""
+    limits = tuning()
+    most = min(limits.block_rows // n_rows, limits.block_entries // (n_rows * n_features))
+    n_turns = -(-n_members // (n_workers * max(1, min(most, limits.block_members))))
+    return -(-n_members // (n_workers * n_turns))
+
+
+def members_at_once(n_members: int, n_rows: Any) -> int:
+    """Choose how many members to apply together to a number of rows, which may be symbolic."""
+    most = max(1, tuning().walkers // max(n_rows, 1)) if isinstance(n_rows, int) else 4
+    return -(-n_members // -(-n_members // most))

@@ -131,14 +131,9 @@ def _admit(
         return task.total(jnp.any(flags, axis=0).astype(jnp.int32)) > 0
 
     found = {Fault.WEIGHTS: anywhere(~sound), Fault.NO_WEIGHT: ~anywhere(live)}
-    if task.n_classes is None:
-        usable = jnp.isfinite(y)
-        found[Fault.TARGETS] = anywhere(live & ~usable)
-        y = jnp.where(usable, y, 0)
-    else:
-        usable = (y >= 0) & (y < task.n_classes) & (y == jnp.floor(y))
-        found[Fault.LABELS] = anywhere(live & ~usable)
-        y = jnp.where(usable, y, 0).astype(jnp.int32)
+    usable = inputs.usable_targets(y, task.n_classes)
+    found[Fault.TARGETS if learner.regression else Fault.LABELS] = anywhere(live & ~usable)
+    y = jnp.where(usable, y, 0).astype(y.dtype if learner.regression else jnp.int32)
     if not learner.accepts_missing:
         found[Fault.NOT_FINITE] = anywhere(live[:, None] & ~jnp.isfinite(X))
         X = jnp.where(jnp.isfinite(X), X, 0)

@@ -103,6 +103,13 @@ def narrowed(name: str, array: Any, live: Any, *, columns: bool = True) -> Any:
     return floats(array)
 
 
+def usable_targets(y: Array, n_classes: int | None) -> Array:
+    """Flag the labels that name a class or, in regression, the targets that are finite."""
+    return (
+        jnp.isfinite(y) if n_classes is None else (y >= 0) & (y < n_classes) & (y == jnp.floor(y))
+    )
+
+
 def class_count(y: Any, live: Any, n_classes: int | None) -> int:
     """Return the stated number of classes, or find it from the labels of the live rows."""
     if n_classes is not None:

@@ -72,6 +72,12 @@ class Signature(NamedTuple):
     float64: bool
 
 
+def likeliest(probabilities: Array) -> Array:
+    """Return the argmax over the last axis, the lowest in a tie, or -1 where there is NaN."""
+    labels = jnp.argmax(probabilities, axis=-1).astype(jnp.int32)
+    return jnp.where(jnp.isnan(probabilities).any(axis=-1), -1, labels)
+
+
 class Model(Record):
     """A fitted model: a frozen dataclass of arrays. Subclass it and define `outputs`.
 
@@ -86,6 +92,19 @@ class Model(Record):
     def outputs(self, X: Array) -> Array:
         """Map (n, p) rows to (n, K) class probabilities, or to (n, 1) values in regression."""
         raise NotImplementedError(f"{type(self).__name__} must define outputs(X)")
+
+    def labels(self, X: Array) -> Array:
+        """Return each row's likeliest class."""
+        return likeliest(self.outputs(X))
+
+    def votes(self, X: Array) -> Array:
+        """Return (n, K) ballots with a 1 for each row's likeliest class."""
+        shape = jax.eval_shape(self.outputs, X)
+        return jax.nn.one_hot(self.labels(X), shape.shape[1], dtype=shape.dtype)
+
+    def for_prediction(self) -> Self:
+        """Drop what follows the number of training rows, lest it cause a compilation."""
+        return self.replace(signature=None)
 
     def importances(self) -> Array:
         """Optional: how much each of the p columns contributes, in any unit."""

@@ -11,7 +11,7 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from jaxens import execution, inputs
-from jaxens.learner import Model
+from jaxens.learner import Model, likeliest
 from jaxens.status import COLUMN_SHIFT, Fault, check, raise_for
 
 ROWS_PER_CALL = 2**14
@@ -42,12 +42,6 @@ def is_regression(model: Any) -> bool:
     """Tell whether a model predicts real values."""
     signature = getattr(model, "signature", None)
     return signature is not None and signature.regression
-
-
-def likeliest(probabilities: Array) -> Array:
-    """Return the argmax over the last axis, or -1 where there is NaN."""
-    labels = jnp.argmax(probabilities, axis=-1).astype(jnp.int32)
-    return jnp.where(jnp.isnan(probabilities).any(axis=-1), -1, labels)
 
 
 def _outputs(model: Model, X: Array) -> Array:
@@ -87,43 +81,45 @@ def accepts_missing(model: Any) -> bool:
     return signature is not None and signature.accepts_missing
 
 
-def apply(function: RowFunction, model: Any, X: Any) -> Array:
+def apply(function: RowFunction, model: Any, X: Any, row_axis: int = 0) -> Array:
     """Check X, run a function on its rows, and blank or refuse what cannot be answered."""
     X = read_rows(model, X)
     finite_only = not accepts_missing(model)
     if isinstance(model, Model):
-        # The signature holds the number of training rows, which must not cause a compilation.
-        model = model.replace(signature=None)
+        model = model.for_prediction()
     if execution.is_traced((model, X)) or execution.is_staging():
-        return _apply_traced(function, finite_only, model, X)
+        return _apply_traced(function, finite_only, row_axis, model, X)
     check(model)
     if finite_only and not np.isfinite(X).all():
         column = np.nonzero(~np.isfinite(X))[-1].min()
         raise_for((column << COLUMN_SHIFT) + Fault.NOT_FINITE)
+    compiled = functools.partial(_apply_traced, function, False, row_axis, model)
     if X.ndim == 1 or len(X) <= 1:
-        return _apply_traced(function, False, model, X)
-    return _apply_on_threads(
-        functools.partial(_apply_traced, function, False, model), np.asarray(X)
-    )
+        return compiled(X)
+    return _apply_on_threads(compiled, np.asarray(X), row_axis)
 
 
-def _apply_on_threads(compiled: Callable[[Any], Array], X: np.ndarray) -> Array:
+def _apply_on_threads(compiled: Callable[[Any], Array], X: np.ndarray, row_axis: int) -> Array:
     n_threads = execution.thread_count() if len(X) > 512 else 1
     n_calls = n_threads * -(-len(X) // (n_threads * ROWS_PER_CALL))
     size = execution.size_class(max(8, -(-len(X) // n_calls)))
 
     def answer(start: int) -> np.ndarray:
-        return np.asarray(compiled(execution.pad_rows(X[start : start + size], size)))
+        rows = X[start : start + size]
+        result = np.asarray(compiled(execution.pad_rows(rows, size)))
+        return result[(slice(None),) * row_axis + (slice(len(rows)),)]
 
     starts = range(0, len(X), size)
     parts = [answer(0)] if len(starts) == 1 else list(execution.map_threads(answer, starts))
-    return jax.device_put(np.concatenate(parts)[: len(X)])
+    return jax.device_put(np.concatenate(parts, axis=row_axis))
 
 
-@functools.partial(jax.jit, static_argnums=(0, 1))
-def _apply_traced(function: RowFunction, finite_only: bool, model: Any, X: Array) -> Array:
+@functools.partial(jax.jit, static_argnums=(0, 1, 2))
+def _apply_traced(
+    function: RowFunction, finite_only: bool, row_axis: int, model: Any, X: Array
+) -> Array:
     if X.ndim == 1:
-        return _apply_traced(function, finite_only, model, X[None])[0]
+        return _apply_traced(function, finite_only, 0, model, X[None])[0]
     if isinstance(X.shape[0], int):
         result = execution.map_blocks(functools.partial(function, model), X, ROWS_PER_CALL)
     else:
@@ -132,4 +128,5 @@ def _apply_traced(function: RowFunction, finite_only: bool, model: Any, X: Array
     if getattr(model, "status", None) is not None:
         valid &= model.status == 0
     blank = jnp.nan if jnp.issubdtype(result.dtype, jnp.floating) else -1
-    return jnp.where(jnp.expand_dims(valid, range(1, result.ndim)), result, blank)
+    result = jnp.where(jnp.expand_dims(valid, range(1, result.ndim)), result, blank)
+    return jnp.moveaxis(result, 0, row_axis)

@@ -1,0 +1,1 @@
+"""Learners built from other learners."""

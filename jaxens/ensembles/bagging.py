@@ -1,0 +1,203 @@
+"""Bagging: any learner, fitted on resampled rows."""
+
+import functools
+from collections.abc import Sequence
+from typing import Any, Self
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from jaxens import execution, hashing, settings
+from jaxens.arrays import iota
+from jaxens.ensembles import sampling, stacks
+from jaxens.ensembles.stacks import Ensemble, OnColumns
+from jaxens.ensembles.wrapper import MAX_MEMBERS, Wrapper
+from jaxens.learner import Learner, Model, Task
+from jaxens.progress import Progress
+from jaxens.records import Record, static
+from jaxens.status import Fault
+
+
+class Bags(Record):
+    """What regenerates every member's sample of the training rows.
+
+    Attributes:
+        key: Two uint32 words from the fit's key.
+        weights: The fit's row weights, perhaps followed by zeros.
+        max_samples: A count or a share of the rows.
+        with_replacement: Whether a row can be drawn again.
+    """
+
+    key: Array
+    weights: Array
+    max_samples: int | float = static()
+    with_replacement: bool = static()
+
+    def urn(self, task: Task) -> sampling.Urn:
+        """Prepare the draws of all members."""
+        return sampling.fill_urn(self.weights, self.max_samples, task)
+
+    def keys(self, index: Array) -> Array:
+        """Return a member's keys: for its rows, its columns and its fit."""
+        key = jax.random.wrap_key_data(self.key, impl="threefry2x32")
+        return jax.vmap(jax.random.fold_in, (None, 0))(key, 3 * index + iota(3))
+
+    def counts(self, index: Array, urn: sampling.Urn, task: Task) -> Array:
+        """Return how often each row is in a member's bag."""
+        if self.with_replacement:
+            return sampling.bootstrap_counts(self.keys(index)[0], urn)
+        if self.max_samples == 1 and isinstance(self.max_samples, float):
+            return urn.live.astype(jnp.int32)
+        return sampling.subsample(self.keys(index)[0], urn, task).astype(jnp.int32)
+
+
+class BaggingModel(Ensemble):
+    """Members whose outputs are averaged.
+
+    Attributes:
+        bags: What regenerates the members' samples, or None for a converted model.
+        vote: "soft" to average probabilities, or "hard" to count votes.
+    """
+
+    bags: Bags | None = None
+    vote: str = static(default="soft")
+
+    def ballot(self, member: Model, X: Array) -> Array:
+        """Return what one member adds to the average."""
+        return member.votes(X) if self.vote == "hard" else member.outputs(X)
+
+    def outputs(self, X: Array) -> Array:
+        """Return the mean of the members' ballots."""
+        ballot = functools.partial(self.ballot, X=X)
+        return stacks.mean_over_members(ballot, self.members, X.shape[0])
+
+    def importances(self) -> Array:
+        """Return the mean of the members' importances."""
+        return jax.vmap(lambda member: member.importances())(self.members).mean(axis=0)
+
+    def describe(self, names: Sequence[str]) -> str:
+        """Describe every member."""
+        heading = f"bagging of {self.n_members} members, {self.vote} vote"
+        return self.list_members(heading, names, [""] * self.n_members)
+
+    def for_prediction(self) -> Self:
+        """Drop the bags too."""
+        return self.replace(signature=None, bags=None)
+
+
+class Bagging(Wrapper):
+    """A bagged learner: see `bagging`."""
+
+    n_members: int = static()
+    max_samples: int | float = static()
+    with_replacement: bool = static()
+    max_features: settings.Amount = static()
+    vote: str = static()
+
+    def faults(self, n_rows: Array) -> dict[Fault, Array]:
+        """Flag a sample that is larger than the table it must be drawn from."""
+        too_many = sampling.draw_count(self.max_samples, n_rows) > n_rows
+        own = {} if self.with_replacement else {Fault.TOO_FEW_ROWS: too_many}
+        return self.learner.faults(n_rows) | own
+
+    def fit(self, key: Array, features: Any, y: Array, weights: Array, task: Task) -> BaggingModel:
+        """Fit the members in a compiled loop over blocks."""
+        bags, urn = _open_bags(self, key, weights, task)
+        fit_block = functools.partial(_fit_block, self, bags, urn, features, y, task)
+        block = execution.block_size(self.n_members, len(y), task.n_features)
+        members = execution.map_blocks(fit_block, iota(self.n_members), block)
+        return BaggingModel(members, bags, self.vote)
+
+    def fit_plain(
+        self, key: Array, features: Any, y: Array, weights: Array, task: Task, progress: Progress
+    ) -> BaggingModel:
+        """Fit blocks of members on all cores, compacting each as it is finished."""
+        bags, urn = _open_bags(self, key, weights, task)
+        # The block's program does not depend on the number of members, so it is not told.
+        fit_block = functools.partial(
+            _fit_block, self.replace(n_members=0), bags, urn, features, y, task
+        )
+        block = execution.block_size(
+            self.n_members, len(y), task.n_features, execution.thread_count()
+        )
+        indices = [np.arange(t, t + block, dtype=np.int32) for t in range(0, self.n_members, block)]
+        blocks = []
+        with progress.bar(self.n_members, "member") as bar:
+            for finished in execution.map_threads(lambda i: stacks.to_host(fit_block(i)), indices):
+                bar.update(min(block, self.n_members - block * len(blocks)))
+                blocks.append(finished)
+        return BaggingModel(stacks.join(blocks, self.n_members), bags, self.vote)
+
+
+@jax.jit
+def _open_bags(
+    bagging: Bagging, key: Array, weights: Array, task: Task
+) -> tuple[Bags, sampling.Urn]:
+    words = hashing.seeds(key, 2)
+    bags = Bags(
+        words, jax.lax.stop_gradient(weights), bagging.max_samples, bagging.with_replacement
+    )
+    return bags, bags.urn(task)
+
+
+@jax.jit
+def _fit_block(
+    bagging: Bagging,
+    bags: Bags,
+    urn: sampling.Urn,
+    features: Any,
+    y: Array,
+    task: Task,
+    indices: Array,
+) -> Model:
+    learner = bagging.learner
+    n_drawn = settings.feature_count(bagging.max_features, task.n_features)
+
+    def fit_member(index: Array) -> Model:
+        _, column_key, fit_key = bags.keys(index)
+        counts = bags.counts(index, urn, task)
+        # Weights that have set the odds of a draw must not count a second time.
+        weights = counts if bags.with_replacement else counts * bags.weights
+        if n_drawn == task.n_features:
+            return learner.fit(fit_key, features, y, weights, task)
+        columns = sampling.draw_columns(column_key, task.n_features, n_drawn)
+        own = learner.take_columns(features, columns)
+        model = learner.fit(fit_key, own, y, weights, task.replace(n_features=n_drawn))
+        return OnColumns(model, columns, jnp.zeros(task.n_features, bool).at[columns].set(True))
+
+    return jax.vmap(fit_member)(indices)
+
+
+def bagging(
+    learner: Learner,
+    n_members: int = 100,
+    *,
+    max_samples: int | float = 1.0,
+    replace: bool = True,
+    max_features: settings.Amount = None,
+    vote: str = "soft",
+) -> Bagging:
+    """Any learner, fitted on bootstrap samples.
+
+    Args:
+        learner: The recipe for each member.
+        n_members: How many members to fit.
+        max_samples: The draws for each member: a count, or a share of the rows of positive weight.
+        replace: Whether to draw with replacement, with the row weights as the odds. Without it,
+            draws are uniform and the weights pass to the member.
+        max_features: How many columns each member sees: a count, a share, "sqrt", "log2" or None.
+        vote: "soft" averages probabilities. "hard" counts votes, and gives their shares.
+    """
+    bagged = Bagging(
+        learner,
+        n_members=settings.whole("n_members", n_members, most=MAX_MEMBERS),
+        max_samples=settings.count_or_share("max_samples", max_samples),
+        with_replacement=settings.one_of("replace", replace, True, False),
+        max_features=settings.feature_amount(max_features),
+        vote=settings.one_of("vote", vote, "soft", "hard"),
+    )
+    if bagged.regression and vote == "hard":
+        raise ValueError("a hard vote needs classes; use vote='soft' for regression")
+    return bagged

@@ -1,0 +1,126 @@
+"""Estimates from the members that did not see a row."""
+
+import functools
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from jax.typing import ArrayLike
+
+from jaxens import execution, inputs, prediction
+from jaxens.arrays import iota
+from jaxens.ensembles import stacks
+from jaxens.ensembles.bagging import BaggingModel, Bags
+from jaxens.learner import Task, likeliest
+from jaxens.status import Fault, check, raise_for
+
+ONE_DEVICE = Task(n_features=0, n_classes=None)  # Draws need to know only where the rows are.
+
+
+def inbag_counts(model: Any) -> Array:
+    """Return how often each training row is in each member's bag, as (T, n) integers."""
+    return _counts(_bags(model), model.n_members, model.signature.n_rows)
+
+
+def oob_predict_proba(model: Any, X: ArrayLike) -> Array:
+    """Return (n, K) probabilities for the training rows, each from the members that left it out.
+
+    A row of weight 0, or one that is in every bag, is NaN.
+    """
+    if prediction.is_regression(model):
+        raise ValueError("a regression model has no probabilities; use oob_predict")
+    return _outputs(model, X)
+
+
+def oob_predict(model: Any, X: ArrayLike) -> Array:
+    """Return the out-of-bag label of each training row (-1 if none), or its value (NaN if none)."""
+    outputs = _outputs(model, X)
+    return outputs[:, 0] if prediction.is_regression(model) else likeliest(outputs)
+
+
+def oob_error(model: Any, X: ArrayLike, y: ArrayLike) -> Array:
+    """Return the weighted out-of-bag error rate, or mean squared error in regression.
+
+    Rows without an out-of-bag estimate do not count.
+
+    Raises:
+        ValueError: If no row has one, or `y` is not valid. Under a trace the error is then NaN.
+    """
+    outputs = _outputs(model, X)
+    y = inputs.floats(inputs.per_row("y", y, len(outputs)))
+    regression = prediction.is_regression(model)
+    error, n_counted, valid = _error(outputs, y, model.bags.weights, regression)
+    if not execution.is_traced(error):
+        if not valid:
+            raise_for(Fault.TARGETS if regression else Fault.LABELS)
+        if not n_counted:
+            raise ValueError("no row is out of any bag; use replace=True or a lower max_samples")
+    return error
+
+
+def _bags(model: Any) -> Bags:
+    if not isinstance(model, BaggingModel) or model.bags is None:
+        raise TypeError("only a model that jaxens fitted by bagging has bags")
+    if model.bags.key.ndim > 1:
+        raise ValueError("this is a stack of models; map over it with jax.vmap")
+    return model.bags
+
+
+@functools.partial(jax.jit, static_argnums=(1, 2))
+def _counts(bags: Bags, n_members: int, n_rows: int) -> Array:
+    urn = bags.urn(ONE_DEVICE)
+    counts = jax.vmap(lambda index: bags.counts(index, urn, ONE_DEVICE)[:n_rows])
+    return execution.map_blocks(counts, iota(n_members), execution.block_size(n_members, n_rows, 1))
+
+
+def _outputs(model: Any, X: Any) -> Array:
+    bags, n_rows = _bags(model), model.signature.n_rows
+    X = prediction.read_rows(model, X)
+    if X.shape[:-1] != (n_rows,):
+        raise ValueError(
+            f"out-of-bag estimates need the {n_rows} training rows in order, but X is {X.shape}"
+        )
+    X = execution.pad_rows(X, len(bags.weights))
+    tally = functools.partial(_tally, model.for_prediction(), bags, X)
+    if execution.is_traced((model, X)) or execution.is_staging():
+        return _mean(model.status, [tally(iota(model.n_members))])[:n_rows]
+    check(model)
+    share = -(-model.n_members // execution.thread_count())
+    parts = [np.arange(t, t + share, dtype=np.int32) for t in range(0, model.n_members, share)]
+    means = _mean(model.status, list(execution.map_threads(tally, parts)))
+    return jax.device_put(np.asarray(means)[:n_rows])
+
+
+@jax.jit
+def _tally(model: BaggingModel, bags: Bags, X: Array, indices: Array) -> tuple[Array, Array]:
+    """Sum the ballots of some members, and count them, on the rows that each left out."""
+    urn = bags.urn(ONE_DEVICE)
+
+    def term(index: Array) -> tuple[Array, Array]:
+        left_out = urn.live & (bags.counts(index, urn, ONE_DEVICE) == 0) & (index < model.n_members)
+        ballot = model.ballot(model.member(index), X)
+        return jnp.where(left_out[:, None], ballot, 0), left_out.astype(jnp.int32)
+
+    return stacks.sum_over_members(term, indices, len(X))
+
+
+@jax.jit
+def _mean(status: Array, tallies: list[tuple[Array, Array]]) -> Array:
+    ballots, n_voters = jax.tree.map(lambda *parts: sum(parts), *tallies)
+    return jnp.where(
+        ((n_voters > 0) & (status == 0))[:, None], ballots / n_voters[:, None], jnp.nan
+    )
+
+
+@functools.partial(jax.jit, static_argnums=3)
+def _error(
+    outputs: Array, y: Array, weights: Array, regression: bool
+) -> tuple[Array, Array, Array]:
+    counted = ~jnp.isnan(outputs[:, 0])
+    weights = jnp.where(counted, weights[: len(y)] / weights.max(), 0)
+    loss = jnp.square(outputs[:, 0] - y) if regression else likeliest(outputs) != y
+    valid = (inputs.usable_targets(y, None if regression else outputs.shape[1]) | ~counted).all()
+    error = jnp.where(counted, weights * loss, 0).sum() / weights.sum()
+    return jnp.where(valid, error, jnp.nan), counted.sum(), valid

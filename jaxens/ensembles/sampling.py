@@ -1,0 +1,116 @@
+"""Drawing each member's rows and columns.
+
+Draws are made over the ranks of the rows of positive weight, so a row of weight 0 changes nothing.
+"""
+
+import math
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from jaxens import execution, hashing
+from jaxens.arrays import add, count_below, iota, running_count, running_total, settle, take
+from jaxens.exact import integer_weights
+from jaxens.learner import Task
+
+
+class Urn(NamedTuple):
+    """This device's share of the tickets that are drawn from, the same for every member."""
+
+    live: Array  # (n,) whether a row has positive weight
+    rank: Array  # (n,) how many of this device's live rows come before each
+    ends: Array  # (n,) where each row's tickets end
+    first_rank: Array  # how many live rows earlier devices hold
+    first_ticket: Array
+    n_live: Array
+    n_tickets: Array
+    n_draws: Array
+
+
+def draw_count(max_samples: int | float, n_live: Array) -> Array:
+    """Turn `max_samples` into a number of draws."""
+    if isinstance(max_samples, int):
+        return jnp.int32(max_samples)
+    if max_samples == 1:
+        return n_live
+    fixed_point = min(math.ceil(max_samples * 2**32), 2**32 - 1)
+    return jnp.maximum(hashing.below(jnp.uint32(fixed_point), n_live), 1)
+
+
+def fill_urn(weights: Array, max_samples: int | float, task: Task) -> Urn:
+    """Give each row tickets in proportion to its weight."""
+    live = weights > 0
+    counted, ends = running_count(live), running_total(integer_weights(weights, task))
+    n_live = task.total(counted[-1])
+    return Urn(
+        live=live,
+        rank=counted - live,
+        ends=ends,
+        first_rank=task.total_before(counted[-1]),
+        first_ticket=task.total_before(ends[-1]),
+        n_live=n_live,
+        n_tickets=task.total(ends[-1]),
+        n_draws=draw_count(max_samples, n_live),
+    )
+
+
+def bootstrap_counts(key: Array, urn: Urn) -> Array:
+    """Draw with replacement, and count how often each row came up."""
+    return (jax.custom_batching.sequential_vmap(_bootstrap) if execution.on_cpu() else _bootstrap)(
+        hashing.seeds(key, 2), urn
+    )
+
+
+def _bootstrap(seeds: Array, urn: Urn) -> Array:
+    n_rows = len(urn.live)
+    tile = min(n_rows, execution.tuning().draws)
+    one_each = urn.n_tickets == urn.n_live
+
+    def draw_tile(index: Array, counts: Array) -> Array:
+        turn = index * tile + iota(tile)
+        ticket = _ticket(seeds, turn, urn.n_tickets) - urn.first_ticket
+        ticket = jnp.where(
+            (turn < urn.n_draws) & (ticket >= 0) & (ticket < urn.ends[-1]), ticket, -1
+        )
+        # With one ticket a row, a ticket is a rank, and no search is needed.
+        rank = lax.cond(
+            one_each,
+            lambda: ticket,
+            lambda: jnp.where(ticket < 0, -1, take(urn.rank, count_below(urn.ends, ticket + 1))),
+        )
+        return add(counts, settle(rank + 1), 1)
+
+    n_tiles = (urn.n_draws + (tile - 1)) // tile
+    counts = lax.fori_loop(jnp.int32(0), n_tiles, draw_tile, jnp.zeros(n_rows + 1, jnp.int32))
+    return jnp.where(urn.live, take(counts[1:], urn.rank), 0)
+
+
+def _ticket(seeds: Array, turn: Array, n_tickets: Array) -> Array:
+    """Draw uniformly below a bound, as the top word of its product with 64 random bits."""
+    bound = n_tickets.astype(jnp.uint32)
+    first, second = (hashing.draw(seed, turn) for seed in seeds)
+    # Each word alone never repeats over turns, as true random words would; their sum does.
+    high = first + second
+    middle = high * bound
+    carry = middle + hashing.below(second, bound).astype(jnp.uint32) < middle
+    return hashing.below(high, bound) + carry
+
+
+def subsample(key: Array, urn: Urn, task: Task) -> Array:
+    """Flag a uniform subset of the live rows: those that draw the lowest lots."""
+    lots = hashing.draw(hashing.seeds(key, 1)[0], urn.first_rank + urn.rank)
+
+    def try_bit(bit: Array, limit: Array) -> Array:
+        raised = limit | jnp.uint32(2**31) >> bit
+        n_below = task.total(jnp.sum(urn.live & (lots < raised), dtype=jnp.int32))
+        return jnp.where(n_below < urn.n_draws, raised, limit)
+
+    return urn.live & (lots <= lax.fori_loop(jnp.uint32(0), jnp.uint32(32), try_bit, jnp.uint32(0)))
+
+
+def draw_columns(key: Array, n_features: int, n_drawn: int) -> Array:
+    """Draw distinct columns, in increasing order."""
+    lots = hashing.uniform(hashing.draw(hashing.seeds(key, 1)[0], iota(n_features)))
+    return jnp.sort(lax.top_k(lots, n_drawn)[1])

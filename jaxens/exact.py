@@ -1,0 +1,61 @@
+"""Sums of real numbers in integer arithmetic, which no order of rows or devices can change."""
+
+import jax.numpy as jnp
+from jax import Array, lax
+
+from jaxens.arrays import add, total
+from jaxens.learner import Task
+
+FULL_SCALE = 2**30
+
+
+def exponent_above(value: Array) -> Array:
+    """Return the smallest e for which a positive float is below 2^e."""
+    return jnp.frexp(value)[1]
+
+
+def integer_weights(weights: Array, task: Task) -> Array:
+    """Return int32 weights in the same proportions, which sum to less than 2^31.
+
+    Equal weights become ones. Others are resolved to about 2^-29 of their sum, and a positive
+    weight stays positive.
+    """
+    if jnp.issubdtype(weights.dtype, jnp.integer):
+        return weights
+    live = weights > 0
+    heaviest = task.largest(weights.max())
+    lightest = task.smallest(jnp.where(live, weights, heaviest).min())
+    # Scaling by powers of two keeps whole weights exact. A coarse pass bounds the sum.
+    shares = (weights * 0.25) * jnp.ldexp(jnp.ones_like(heaviest), 2 - exponent_above(heaviest))
+    coarse = _headroom(task.total(total(live)))
+    bound = task.total(total(jnp.ceil(shares * coarse).astype(jnp.int32)))
+    units = jnp.round(shares * coarse * _headroom(bound)).astype(jnp.int32)
+    return jnp.where(live, jnp.where(lightest == heaviest, 1, jnp.maximum(units, 1)), 0)
+
+
+def _headroom(count: Array) -> Array:
+    """Return the largest power of two whose product with a count is at most 2^30."""
+    return (1 << (lax.clz(jnp.maximum(count, 1) - 1) - 2)).astype(jnp.float32)
+
+
+def segment_sums(shares: Array, segments: Array, n_segments: int, task: Task) -> Array:
+    """Sum values in [0, 1] by segment, each rounded to 30 bits (60 in float64)."""
+    wide = shares.dtype == jnp.float64
+    word, bits = (jnp.uint64, 60) if wide else (jnp.uint32, 30)
+    # Each value is cut into digits that are short enough for every row's to sum in one word.
+    room = jnp.iinfo(word).bits - 1 - (len(shares) * task.n_shards - 1).bit_length()
+    width = max(w for w in range(1, room + 1) if bits % w == 0)
+    mask, shifts = (1 << width) - 1, range(0, bits, width)
+    fixed = jnp.round(shares * 2.0**bits).astype(word)
+    carry = fraction = jnp.zeros(n_segments, word)
+    for shift in shifts:
+        digit = fixed >> shift if shift == shifts[-1] else (fixed >> shift) & mask
+        carry += task.total(add(jnp.zeros(n_segments, word), segments, digit))
+        fraction, carry = fraction | (carry & mask) << shift, carry >> width
+    return carry.astype(shares.dtype) + fraction.astype(shares.dtype) * 2.0**-bits
+
+
+def unit_interval(values: Array, low: Array, high: Array) -> Array:
+    """Map [low, high] to [0, 1] without overflow; a range of one point maps to 0."""
+    span = high / 2 - low / 2
+    return jnp.clip((values / 2 - low / 2) / jnp.where(span > 0, span, 1), 0, 1)

@@ -1,0 +1,99 @@
+"""What a model has learned: its rules, and the columns that matter."""
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+from jax.typing import ArrayLike
+
+from jaxens import execution, inputs, prediction, settings
+from jaxens.status import Fault, check, ok, raise_for
+
+Metric = Callable[[Array, Array], Array]
+
+
+def describe(model: Any, feature_names: Sequence[str] | None = None) -> str:
+    """Return a model as readable text, such as a tree's rules.
+
+    Args:
+        model: A fitted model.
+        feature_names: A name for each column; x0, x1 and so on by default.
+    """
+    width = check(model).signature.n_features
+    names = [f"x{j}" for j in range(width)] if feature_names is None else list(feature_names)
+    if len(names) != width:
+        raise ValueError(f"the model has {width} columns, but there are {len(names)} feature_names")
+    return jax.device_get(model).describe([str(name) for name in names])
+
+
+def feature_importances(model: Any) -> Array:
+    """Return each column's share of the fall in impurity, as (p,) values that sum to 1.
+
+    They are all 0 if no tree has a split that gains anything. Columns with many distinct values
+    score too high; `permutation_importances` on held-out rows has no such bias.
+    """
+    if not execution.is_traced(model):
+        check(model)
+    gains = model.importances()
+    return jnp.where(ok(model), gains / jnp.where(gains.any(), gains.sum(), 1), jnp.nan)
+
+
+def accuracy(y: Array, predicted: Array) -> Array:
+    """Return the share of right labels."""
+    return jnp.mean(y == predicted)
+
+
+def negative_squared_error(y: Array, predicted: Array) -> Array:
+    """Return minus the mean squared error."""
+    return -jnp.mean(jnp.square(y - predicted))
+
+
+def permutation_importances(
+    model: Any,
+    key: Array,
+    X: ArrayLike,
+    y: ArrayLike,
+    *,
+    metric: Metric | None = None,
+    n_repeats: int = 1,
+) -> Array:
+    """Return how far a score falls when each column is shuffled, as (p,) values.
+
+    Args:
+        model: A fitted model.
+        key: A JAX random key.
+        X: (n, p) rows, best held out from the fit.
+        y: (n,) their labels or targets.
+        metric: A JAX function `metric(y, predict(model, X))` in which higher is better. The
+            default is accuracy, or minus the mean squared error in regression.
+        n_repeats: How many shuffles to average.
+    """
+    rows = prediction.read_rows(model, inputs.table(X))
+    targets = inputs.per_row("y", y, len(rows))
+    regression = prediction.is_regression(model)
+    metric = metric or (negative_squared_error if regression else accuracy)
+    keys = jax.random.split(inputs.random_key(key), settings.whole("n_repeats", n_repeats))
+    orders = jax.vmap(lambda one: jax.random.permutation(one, len(rows)))(keys)
+    baseline = metric(targets, prediction.predict(model, rows))
+    score = functools.partial(_shuffled_score, metric, model, jnp.asarray(rows), targets, orders)
+    if execution.is_traced(baseline) or execution.is_traced(orders):
+        return jnp.where(ok(model), baseline - lax.map(score, jnp.arange(rows.shape[1])), jnp.nan)
+    n_classes = None if regression else jax.eval_shape(model.outputs, rows).shape[1]
+    if not inputs.usable_targets(targets, n_classes).all():
+        raise_for(Fault.TARGETS if regression else Fault.LABELS)
+    return baseline - jnp.array(
+        jax.device_get(list(execution.map_threads(score, range(rows.shape[1]))))
+    )
+
+
+@functools.partial(jax.jit, static_argnums=0)
+def _shuffled_score(
+    metric: Metric, model: Any, X: Array, y: Array, orders: Array, column: Array
+) -> Array:
+    def score(order: Array) -> Array:
+        return metric(y, prediction.predict(model, X.at[:, column].set(X[order, column])))
+
+    return lax.map(score, orders).mean()

@@ -1,0 +1,1 @@
+"""The tree engine, from stumps to full depth."""

@@ -1,0 +1,102 @@
+"""Categorical columns: each tree ranks their levels, so that a threshold picks a set of levels.
+
+Ranking by the mean target would let a column of many small levels memorise the training rows. So
+each level's score is drawn from its posterior under a random-effects model. Real differences come
+through, and a column of noise gets a random order, which earns no more gain than any other noise.
+Only the tree's own rows take part, so out-of-bag estimates stay honest.
+"""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from jaxens import hashing
+from jaxens.arrays import add, iota, put, take, total
+from jaxens.exact import FULL_SCALE, unit_interval
+from jaxens.learner import Task
+from jaxens.records import Record
+
+UNSEEN = 0xFFFF
+
+
+class Levels(Record):
+    """One tree's ranking of the levels of its categorical columns.
+
+    Attributes:
+        table_of: (p,) each column's row of `ranks`, or -1 for a numeric column.
+        ranks: (categorical columns, levels) uint16, with UNSEEN for levels the tree never met.
+    """
+
+    table_of: Array
+    ranks: Array
+
+    def rank_of(self, x: Array, column: Array) -> Array:
+        """Replace the values of categorical columns by ranks, or by NaN if they have none."""
+        table = take(self.table_of, column)
+        level, known = _level(x, self.ranks.shape[1])
+        rank = take(self.ranks, jnp.maximum(table, 0), level)
+        return jnp.where(table < 0, x, jnp.where(known & (rank != UNSEEN), rank, jnp.nan))
+
+
+def _level(x: Array, n_levels: int) -> tuple[Array, Array]:
+    known = (x >= 0) & (x < n_levels) & (x == jnp.floor(x))
+    return jnp.where(known, x, 0).astype(jnp.int32), known
+
+
+def rank_levels(
+    values: Array, y: Array, weights: Array, scale: Any, seed: Array, n_ranks: int, task: Task
+) -> tuple[Array, Array]:
+    """Rank the levels of (columns, n) codes for one tree, from its integer weights.
+
+    Returns:
+        The (columns, levels) ranks, all below `n_ranks` or UNSEEN, and each row's rank.
+    """
+    if task.n_classes is None:
+        target = unit_interval(y, scale.low, scale.high)
+    else:
+        # With more than two classes, each tree ranks by its own random contrast between them.
+        scores = hashing.uniform(hashing.draw(seed, ~iota(task.n_classes)))
+        target = take(unit_interval(scores, scores.min(), scores.max()), y)
+    as_float = weights.astype(jnp.float32)
+    share = as_float / jnp.maximum(task.total(total(weights)), 1)
+    share_max = task.largest(share.max())
+    relative = as_float / jnp.maximum(task.largest(weights.max()), 1)
+    terms = jnp.stack([jnp.ones_like(target), target, target * target, relative], axis=1)
+    terms = jnp.ceil(terms * (share * FULL_SCALE)[:, None]).astype(jnp.int32)
+
+    def rank_column(column: Array, x: Array) -> tuple[Array, Array]:
+        level, known = _level(x, task.n_levels)
+        empty = jnp.zeros((task.n_levels + 1, 4), jnp.int32)
+        sums = task.total(add(empty, jnp.where(known, level, task.n_levels), terms))[:-1]
+        seen = sums[:, 0] > 0
+        words = hashing.draw(hashing.draw(seed, column), iota(task.n_levels))
+        noise = jax.scipy.special.ndtri(hashing.uniform(words))
+        order = jnp.argsort(
+            jnp.where(seen, _posterior_draw(sums, share_max * FULL_SCALE, noise), jnp.inf)
+        )
+        rank = put(jnp.zeros(task.n_levels, jnp.int32), order, iota(task.n_levels))
+        rank = rank * jnp.minimum(total(seen), n_ranks) // jnp.maximum(total(seen), 1)
+        rank = jnp.where(seen, rank, UNSEEN).astype(jnp.uint16)
+        return rank, jnp.where(known, take(rank, level), UNSEEN)
+
+    return jax.vmap(rank_column)(iota(len(values)), values)
+
+
+def _posterior_draw(sums: Array, heaviest: Array, noise: Array) -> Array:
+    """Draw each level's effect, from its sums of w, w z, w z^2 and w^2 / heaviest."""
+    weight, first, second, squared = sums.astype(jnp.float32).T
+    safe, whole = jnp.maximum(weight, 1), jnp.maximum(weight.sum(), 1)
+    effect = first / safe - first.sum() / whole
+    row_weight = heaviest * squared / safe  # a level's mean has variance within * this / weight
+    # One-way analysis of variance, with weights.
+    freedom = jnp.maximum(weight - row_weight, 0).sum()
+    spread = jnp.maximum(second - first * (first / safe), 0).sum()
+    within = jnp.where(freedom > 1e-3 * whole, spread / jnp.maximum(freedom, 1), 1)
+    by_chance = within * (row_weight * (1 - weight / whole)).sum()
+    between = (weight * effect * effect).sum() - by_chance
+    between = jnp.maximum(between / jnp.maximum((weight * (1 - weight / whole)).sum(), 1), 1e-12)
+    error = within * row_weight / safe
+    trust = between / (between + error)
+    return trust * effect + jnp.sqrt(trust * error) * noise

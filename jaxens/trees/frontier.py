@@ -1,0 +1,155 @@
+"""The stack of open nodes and their cells, shared by a block of trees."""
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from jaxens import execution
+from jaxens.arrays import (
+    iota,
+    overwrite,
+    running_count,
+    running_total,
+    set_positions,
+    take,
+    total,
+    window,
+)
+from jaxens.trees.rows import Span, chunks_for
+from jaxens.trees.rules import Rules
+
+STACKED_STEPS = 16
+
+
+class Sizes(NamedTuple):
+    """How much one step takes on, and how much the stack reserves. No tree depends on these."""
+
+    nodes: int
+    cells: int
+    tile: int
+    crowded: int  # with this many cells stacked, steps take one node at a time
+    stack_nodes: int
+    stack_cells: int
+    stack_chunks: int
+
+
+def plan(n_trees: int, n_rows: int, rules: Rules) -> Sizes:
+    """Size the steps and the stack for a block of trees on this device's rows."""
+    n_classes, cells_per_node = rules.task.n_outputs, min(rules.task.n_outputs, 2)
+    all_rows = n_rows * rules.task.n_shards
+    most_open = n_trees * max(1, rules.max_leaves(all_rows) // 2)
+    most_cells = min(most_open * n_classes, n_trees * all_rows)
+    budget = execution.tuning()
+    cells = budget.histogram_entries // (rules.n_buckets * rules.n_drawn)
+    cells = max(min(cells, budget.cells, most_cells), 2 * n_classes)
+    nodes = min(cells // cells_per_node, most_open)
+    tile = min(budget.tile_chunks, chunks_for(n_trees * n_rows) + most_cells)
+    tile = max(1, min(tile, budget.tile_chunks * 32 // rules.n_drawn))
+    crowded = STACKED_STEPS * cells + n_trees * n_classes
+    # One node at a time, with the lighter child on top, adds a node for each halving of a weight.
+    stack_cells = min(crowded + 32 * n_classes, most_cells)
+    return Sizes(
+        nodes=nodes,
+        cells=cells,
+        tile=tile,
+        crowded=crowded,
+        stack_nodes=min(stack_cells // cells_per_node + n_trees, most_open) + 2 * nodes,
+        stack_cells=stack_cells + 2 * cells + n_trees * n_classes,
+        stack_chunks=chunks_for(n_trees * n_rows) + stack_cells + tile + 1,
+    )
+
+
+class Nodes(NamedTuple):
+    """Open nodes."""
+
+    record: Array  # where the node's split or leaf will be written
+    tree: Array
+    depth: Array
+    seed: Array
+    n_cells: Array
+    ranges: Array  # (nodes, p)
+    scale: Any  # a TargetScale, in regression
+
+
+class Cells(NamedTuple):
+    """The classes present in open nodes, in the order of those nodes."""
+
+    node: Array
+    label: Array
+    count: Array  # rows on this device
+
+
+class Frontier(NamedTuple):
+    """Stacked nodes and cells, and how many of them and of their chunks are in use."""
+
+    nodes: Nodes
+    cells: Cells
+    n_nodes: Array
+    n_cells: Array
+    n_chunks: Array
+
+
+class Batch(NamedTuple):
+    """The nodes and cells of one step. Cells name their node by its place in the batch."""
+
+    nodes: Nodes
+    cells: Cells
+    active: Array  # (nodes,) whether the place is in use
+    span: Span
+
+
+def pop(frontier: Frontier, sizes: Sizes) -> tuple[Frontier, Batch]:
+    """Take as many nodes off the top as fit in one step."""
+    lowest = jnp.maximum(frontier.n_nodes - sizes.nodes, 0)
+    stacked = lowest + iota(sizes.nodes) < frontier.n_nodes
+    widths = jnp.where(stacked, window(frontier.nodes.n_cells, lowest, sizes.nodes), 0)
+    cells_from_here = running_total(widths[::-1])[::-1]
+    room = jnp.minimum(sizes.cells, sizes.crowded - frontier.n_cells)
+    is_top = lowest + iota(sizes.nodes) == frontier.n_nodes - 1
+    taken = stacked & (cells_from_here <= room) | is_top
+    n_nodes, n_cells = total(taken), total(jnp.where(taken, widths, 0))
+    first_node, first_cell = frontier.n_nodes - n_nodes, frontier.n_cells - n_cells
+
+    nodes = window(frontier.nodes, first_node, sizes.nodes)
+    cells = window(frontier.cells, first_cell, sizes.cells)
+    in_use = iota(sizes.cells) < n_cells
+    node = jnp.where(in_use, cells.node - first_node, 0)
+    cells = Cells(node, cells.label, jnp.where(in_use, cells.count, 0))
+    ends = running_total(chunks_for(cells.count))
+    first_chunk = frontier.n_chunks - ends[-1]
+    start = jnp.where(in_use, first_chunk + ends - chunks_for(cells.count), 0)
+    tree = take(nodes.tree, node)
+    span = Span(first_chunk, ends[-1], first_cell, start, cells.count, tree, sizes.tile)
+    rest = frontier._replace(n_nodes=first_node, n_cells=first_cell, n_chunks=first_chunk)
+    return rest, Batch(nodes, cells, iota(sizes.nodes) < n_nodes, span)
+
+
+def push(
+    frontier: Frontier, nodes: Nodes, is_open: Array, cells: Cells, is_filled: Array
+) -> tuple[Frontier, Array, Array]:
+    """Stack the open nodes and their filled cells.
+
+    Returns:
+        The frontier, and for each cell its first chunk (-1 if not stacked) and its place.
+    """
+    node_rank = running_count(is_open)
+    kept = is_filled & take(is_open, cells.node)
+    cell_rank = running_count(kept)
+    cells = cells._replace(node=frontier.n_nodes + take(node_rank, cells.node) - 1)
+    n_chunks = jnp.where(kept, chunks_for(cells.count), 0)
+    ends = frontier.n_chunks + running_total(n_chunks)
+
+    def compress(records: Any, flags: Array, counted: Array) -> Any:
+        positions = set_positions(flags, counted)
+        return jax.tree.map(lambda field: take(field, positions), records)
+
+    grown = Frontier(
+        nodes=overwrite(frontier.nodes, frontier.n_nodes, compress(nodes, is_open, node_rank)),
+        cells=overwrite(frontier.cells, frontier.n_cells, compress(cells, kept, cell_rank)),
+        n_nodes=frontier.n_nodes + node_rank[-1],
+        n_cells=frontier.n_cells + cell_rank[-1],
+        n_chunks=ends[-1],
+    )
+    return grown, jnp.where(kept, ends - n_chunks, -1), frontier.n_cells + cell_rank - 1

@@ -1,0 +1,187 @@
+"""The decision tree as a learner."""
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from jaxens import hashing, settings
+from jaxens.arrays import add, iota, running_count, set_positions, take, total
+from jaxens.exact import integer_weights
+from jaxens.learner import Learner, Task
+from jaxens.records import static
+from jaxens.trees import leaves
+from jaxens.trees.binning import bin_columns, missing_code
+from jaxens.trees.categories import UNSEEN, Levels, rank_levels
+from jaxens.trees.columns import pack_range
+from jaxens.trees.grow import MAX_ENTRIES, Seedling, grow
+from jaxens.trees.layout import Grown
+from jaxens.trees.model import TreeModel
+from jaxens.trees.rules import UNLIMITED, Rules
+from jaxens.trees.splits import TargetScale
+from jaxens.trees.stump import grow_stump
+from jaxens.trees.traverse import value_rows
+
+
+class Binned(NamedTuple):
+    """A table prepared for trees."""
+
+    X: Array  # (n, p)
+    codes: Array  # (n, p) uint16, or for stumps (p, n) uint8
+    edges: Array  # (p, codes)
+    ranges: Array  # (p,)
+    is_categorical: Array  # (p,)
+
+
+class Tree(Learner):
+    """One decision tree: see `tree`."""
+
+    max_depth: int | None = static(default=None)
+    min_leaf: int = static(default=1)
+    max_features: settings.Amount = static(default=None)
+    criterion: str = static(default="gini")
+    random_thresholds: bool = static(default=False)
+
+    @property
+    def regression(self) -> bool:
+        """Whether targets are real values."""
+        return self.criterion == "squared_error"
+
+    accepts_missing = accepts_categorical = shards_rows = property(lambda self: True)
+
+    @property
+    def _column_axis(self) -> int:
+        # A stump reads whole columns; a deeper tree reads a few codes from each scattered row.
+        return 0 if self.max_depth == 1 else 1
+
+    def prepare(self, X: Array, weights: Array, task: Task) -> Binned:
+        """Bin each column."""
+        if X.size > MAX_ENTRIES:
+            raise ValueError(
+                f"X has {X.size:,} entries, past the limit of {MAX_ENTRIES:,} on one device; "
+                "spread its rows over a mesh"
+            )
+        X = lax.stop_gradient(X)
+        code_type = jnp.uint8 if self.max_depth == 1 else jnp.uint16
+        columns = bin_columns(X, weights > 0, code_type, task)
+        is_categorical = jnp.asarray(np.isin(np.arange(X.shape[1]), task.categorical))
+        # A categorical column's codes will be ranks, which are their own values.
+        halves = jnp.arange(columns.edges.shape[1], dtype=X.dtype)[None] + 0.5
+        return Binned(
+            X=X,
+            codes=jnp.moveaxis(columns.codes, 0, self._column_axis),
+            edges=jnp.where(is_categorical[:, None], halves, columns.edges),
+            ranges=pack_range(0, columns.n_values - 1, columns.has_missing),
+            is_categorical=is_categorical,
+        )
+
+    def take_columns(self, features: Binned, columns: Array) -> Binned:
+        """Pick columns of the binned table."""
+        axes = Binned(1, self._column_axis, 0, 0, 0)  # type: ignore[arg-type]
+        return jax.tree.map(lambda a, axis: jnp.take(a, columns, axis, mode="clip"), features, axes)
+
+    def fit(self, key: Array, features: Binned, y: Array, weights: Array, task: Task) -> TreeModel:
+        """Grow the tree."""
+        y, weights = lax.stop_gradient((y, weights))
+        n_features = len(features.ranges)
+        rules = Rules(
+            task=task,
+            max_depth=self.max_depth or UNLIMITED,
+            min_leaf=self.min_leaf,
+            n_drawn=settings.feature_count(self.max_features, n_features),
+            criterion=self.criterion,
+            random_thresholds=self.random_thresholds,
+        )
+        seed, level_seed = hashing.seeds(key, 2)
+        units = integer_weights(weights, task)
+        scale = _target_scale(y, units, task) if self.regression else None
+        seedling = Seedling(features.codes, features.edges, features.ranges, y, units, seed, scale)
+        levels = None
+        if task.categorical:
+            seedling, levels = self._rank_categories(seedling, features, level_seed, task)
+        grown = (grow_stump if self.max_depth == 1 else grow)(seedling, rules)
+        return _finish(grown, levels, features.X, y, weights, task)
+
+    def _rank_categories(
+        self, seedling: Seedling, features: Binned, seed: Array, task: Task
+    ) -> tuple[Seedling, Levels]:
+        """Recode the categorical columns with this tree's ranks of their levels."""
+        flags, missing = features.is_categorical, missing_code(features.codes)
+        counted = running_count(flags)
+        columns = set_positions(flags, counted)[: len(task.categorical)]
+        values = take(features.X.T, columns)
+        ranks, codes = rank_levels(
+            values, seedling.y, seedling.weights, seedling.scale, seed, missing, task
+        )
+        highest = jnp.where(ranks == UNSEEN, -1, ranks.astype(jnp.int32)).max(axis=1)
+        # A member that drew fewer categorical columns than the table has drops the spare ones.
+        columns = jnp.where(iota(len(columns)) < counted[-1], columns, len(flags))
+        table = jnp.moveaxis(features.codes, self._column_axis, 0)
+        table = table.at[columns].set(jnp.minimum(codes, missing).astype(table.dtype), mode="drop")
+        ranges = pack_range(0, highest, task.total(total(codes == UNSEEN, axis=1)) > 0)
+        recoded = seedling._replace(
+            codes=jnp.moveaxis(table, 0, self._column_axis),
+            ranges=features.ranges.at[columns].set(ranges, mode="drop"),
+        )
+        return recoded, Levels(jnp.where(flags, counted - 1, -1), ranks)
+
+
+def _target_scale(y: Array, weights: Array, task: Task) -> TargetScale:
+    low = task.smallest(jnp.where(weights > 0, y, jnp.inf).min())
+    high = task.largest(jnp.where(weights > 0, y, -jnp.inf).max())
+    return TargetScale(low, high, task.total(total(weights)))
+
+
+def _finish(
+    grown: Grown, levels: Levels | None, X: Array, y: Array, weights: Array, task: Task
+) -> TreeModel:
+    """Give a grown tree its leaf values and its importances."""
+    column, threshold, missing_right, child, gain = grown.records
+    gains = add(jnp.zeros(X.shape[1], jnp.float32), column, gain)
+    gains /= jnp.where(gains.any(), gains.sum(), 1)
+    model = TreeModel(column, threshold, missing_right, child, grown.values, gains, levels)
+    if task.n_classes is not None and jnp.issubdtype(weights.dtype, jnp.integer):
+        return model.replace(values=leaves.class_shares(grown.values, X.dtype))
+    # The grower's sums are rounded to the scale of the whole tree, which is too coarse for a leaf.
+    measure = leaves.weighted_means if task.n_classes is None else leaves.weighted_class_shares
+    dtype = y.dtype if task.n_classes is None else X.dtype
+    values = measure(value_rows(model, X), y, weights.astype(dtype), len(grown.values), task)
+    return model.replace(values=values)
+
+
+def tree(
+    *,
+    max_depth: int | None = None,
+    min_leaf: int = 1,
+    max_features: settings.Amount = None,
+    criterion: str | None = None,
+    task: str = "classification",
+    random_thresholds: bool = False,
+) -> Tree:
+    """One decision tree.
+
+    Args:
+        max_depth: The most splits on a path. By default leaves grow until pure or unsplittable.
+        min_leaf: The fewest distinct rows of positive weight in a leaf.
+        max_features: How many columns each node draws: a count, a share, "sqrt", "log2", or None
+            for all. A node draws again if none of them can split it.
+        criterion: "gini" (the default) or "entropy"; in regression, "squared_error".
+        task: "classification" or "regression".
+        random_thresholds: Try one random threshold for each drawn column, as extra trees do.
+    """
+    settings.one_of("task", task, "classification", "regression")
+    criteria = ("squared_error",) if task == "regression" else ("gini", "entropy")
+    return Tree(
+        max_depth=None if max_depth is None else settings.whole("max_depth", max_depth),
+        min_leaf=settings.whole("min_leaf", min_leaf, most=2**29),
+        max_features=settings.feature_amount(max_features),
+        criterion=settings.one_of("criterion", criterion or criteria[0], *criteria),
+        random_thresholds=bool(random_thresholds),
+    )
+
+
+def stump(**options: Any) -> Tree:
+    """A tree of one split: `tree(max_depth=1, **options)`."""
+    return tree(max_depth=1, **options)

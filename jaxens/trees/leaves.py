@@ -1,0 +1,50 @@
+"""The values of leaves."""
+
+import jax.numpy as jnp
+from jax import Array
+
+from jaxens.arrays import UNCHECKED, take
+from jaxens.exact import segment_sums, unit_interval
+from jaxens.learner import Task
+
+
+def class_shares(weights: Array, dtype: jnp.dtype) -> Array:
+    """Turn (values, K) class weights into probabilities, with the K rows of pure leaves first."""
+    weights = weights.astype(dtype)
+    sums = weights.sum(axis=1, keepdims=True)
+    pure = jnp.eye(*weights.shape, dtype=dtype)
+    return jnp.where(pure.any(axis=1, keepdims=True), pure, weights / jnp.where(sums > 0, sums, 1))
+
+
+def weighted_class_shares(
+    leaf: Array, y: Array, weights: Array, n_values: int, task: Task
+) -> Array:
+    """Return probabilities from real weights, however small one leaf's are beside another's."""
+    n_classes = task.n_outputs
+    shares = _relative(weights, leaf, n_values, task)
+    sums = segment_sums(shares, leaf * n_classes + y, n_values * n_classes, task)
+    return class_shares(sums.reshape(n_values, n_classes), weights.dtype)
+
+
+def weighted_means(leaf: Array, y: Array, weights: Array, n_values: int, task: Task) -> Array:
+    """Return each leaf's mean target, which stays within the range of its own rows."""
+    live = weights > 0
+    high = _maxima(jnp.where(live, y, -jnp.inf), leaf, n_values, task)
+    low = -_maxima(jnp.where(live, -y, -jnp.inf), leaf, n_values, task)
+    low, high = jnp.where(low <= high, low, 0), jnp.where(low <= high, high, 0)
+    shares = _relative(weights, leaf, n_values, task)
+    position = unit_interval(y, take(low, leaf), take(high, leaf))
+    whole, moment = (segment_sums(s, leaf, n_values, task) for s in (shares, shares * position))
+    half_way = (high / 2 - low / 2) * (moment / jnp.where(whole > 0, whole, 1))
+    return jnp.clip(low + half_way + half_way, low, high)[:, None]
+
+
+def _maxima(values: Array, leaf: Array, n_values: int, task: Task) -> Array:
+    lowest = jnp.full(n_values, -jnp.inf, values.dtype)
+    return task.largest(lowest.at[leaf].max(values, **UNCHECKED))
+
+
+def _relative(weights: Array, leaf: Array, n_values: int, task: Task) -> Array:
+    """Divide each weight by the heaviest in its leaf."""
+    heaviest = take(_maxima(weights, leaf, n_values, task), leaf)
+    return jnp.where(weights < heaviest, weights / heaviest, weights > 0)

@@ -1,0 +1,95 @@
+"""A fitted tree."""
+
+from collections.abc import Iterator, Sequence
+from typing import Self
+
+import numpy as np
+from jax import Array
+
+from jaxens.arrays import take
+from jaxens.learner import Model, likeliest
+from jaxens.trees.categories import UNSEEN, Levels
+from jaxens.trees.traverse import value_rows
+
+SMALLEST_SIZE_CLASS = 256
+
+
+class TreeModel(Model):
+    """A decision tree. Node 0 is the root, children follow their parent, and spare nodes are zero.
+
+    Attributes:
+        column: (nodes,) the column that each node asks about.
+        threshold: (nodes,) a row goes right if its value, or its level's rank, is above this.
+        missing_right: (nodes,) whether a missing value goes right.
+        child: (nodes,) the left child, which the right one follows. At a leaf it is negative, and
+            `~child` is a row of `values`.
+        values: (values, K) class probabilities, or (values, 1) in regression. Pure leaves share
+            the first K rows.
+        gains: (p,) each column's share of the tree's fall in impurity.
+        levels: The ranks of category levels, if any column is categorical.
+    """
+
+    column: Array
+    threshold: Array
+    missing_right: Array
+    child: Array
+    values: Array
+    gains: Array
+    levels: Levels | None = None
+
+    def outputs(self, X: Array) -> Array:
+        """Return the value of each row's leaf."""
+        return take(self.values, value_rows(self, X))
+
+    def labels(self, X: Array) -> Array:
+        """Return the likeliest class of each row's leaf."""
+        if isinstance(X.shape[0], int) and X.shape[0] < len(self.values):
+            return super().labels(X)
+        return take(likeliest(self.values), value_rows(self, X))
+
+    def importances(self) -> Array:
+        """Return each column's share of the fall in impurity."""
+        return self.gains
+
+    def compact(self) -> Self:
+        """Cut the arrays to a size class, so that refits share a compiled `predict`."""
+        n_nodes = _size_class(self.child.max() + 2)
+        n_values = max(_size_class(-self.child.min()), n_nodes // 16, self.values.shape[-1])
+        nodes = ("column", "threshold", "missing_right", "child")
+        cut = {name: getattr(self, name)[..., :n_nodes] for name in nodes}
+        return self.replace(**cut, values=self.values[..., :n_values, :])
+
+    def describe(self, names: Sequence[str]) -> str:
+        """Return the tree's rules, a line for each branch and leaf."""
+        return "\n".join(self._lines(names))
+
+    def _lines(self, names: Sequence[str]) -> Iterator[str]:
+        child, values = np.asarray(self.child), np.asarray(self.values)
+        pending = [(0, -1, "")]
+        while pending:
+            node, depth, condition = pending.pop()
+            if condition:
+                yield "  " * depth + condition
+            if child[node] < 0:
+                yield (
+                    "  " * (depth + 1)
+                    + f"-> [{', '.join(f'{v:.4g}' for v in values[~child[node]])}]"
+                )
+            else:
+                pending.append((child[node] + 1, depth + 1, "else:"))
+                pending.append((child[node], depth + 1, f"if {self._left_side(node, names)}:"))
+
+    def _left_side(self, node: int, names: Sequence[str]) -> str:
+        column, threshold, missing_right = (
+            np.asarray(field)[node] for field in (self.column, self.threshold, self.missing_right)
+        )
+        rule = f"{names[column]} <= {threshold!s}"
+        if self.levels is not None and (table := np.asarray(self.levels.table_of)[column]) >= 0:
+            ranks = np.asarray(self.levels.ranks)[table]
+            chosen = np.flatnonzero((ranks != UNSEEN) & (ranks <= threshold))
+            rule = f"{names[column]} in {{{', '.join(map(str, chosen))}}}"
+        return rule if missing_right else f"{rule} or missing"
+
+
+def _size_class(size: int) -> int:
+    return max(SMALLEST_SIZE_CLASS, 1 << (int(size) - 1).bit_length())

@@ -1,0 +1,82 @@
+"""A tree of one split. No row has to move, so whole columns of codes are counted where they lie."""
+
+import functools
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from jaxens import execution, hashing
+from jaxens.arrays import add, iota, settle, total, window
+from jaxens.trees.columns import SPENT, Buckets, draw_buckets, store_ranges
+from jaxens.trees.grow import Seedling, is_mixed
+from jaxens.trees.layout import Grown, split_records
+from jaxens.trees.rules import Rules
+from jaxens.trees.splits import Search, Sums, row_sums, search
+
+
+class _Attempt(NamedTuple):
+    found: Search
+    ranges: Array
+    seed: Array
+    again: Array
+
+
+def grow_stump(seedling: Seedling, rules: Rules) -> Grown:
+    """Split the root of a tree whose codes are (p, n) bytes, a bucket for each."""
+    grow = functools.partial(_grow_stump, rules=rules)
+    # A CPU scatters fastest into one small histogram at a time.
+    return (jax.custom_batching.sequential_vmap(grow) if execution.on_cpu() else grow)(seedling)
+
+
+def _grow_stump(seedling: Seedling, rules: Rules) -> Grown:
+    n_cells = rules.task.n_outputs
+    scale = jax.tree.map(lambda a: a[None], seedling.scale)
+    sums = row_sums(seedling.weights, seedling.y, scale, rules)
+    cell = jnp.zeros_like(seedling.weights) if rules.regression else seedling.y
+
+    def attempt(ranges: Array, seed: Array) -> _Attempt:
+        buckets = draw_buckets(ranges, seed, rules)
+        histogram = _count(seedling.codes, buckets, cell, sums, rules)
+        mixed = is_mixed(total(histogram.weight[:, 0].any(axis=0))[None], scale)
+        found = search(histogram, jnp.zeros(n_cells, jnp.int32), buckets, seed, mixed, rules)
+        ranges = store_ranges(ranges, buckets, jnp.full_like(found.narrowed, SPENT))
+        again = (mixed & ~found.split.found)[0] & (ranges != SPENT).any()
+        return _Attempt(found, ranges, hashing.draw(seed, 0), again)
+
+    start = (seedling.ranges[None], seedling.seed[None])
+    if rules.n_drawn == len(seedling.ranges):
+        return _assemble(attempt(*start).found, seedling.edges, rules)
+    blank = jax.tree.map(jnp.zeros_like, jax.eval_shape(attempt, *start).found)
+    last = lax.while_loop(
+        lambda last: last.again,
+        lambda last: attempt(last.ranges, last.seed),
+        _Attempt(blank, *start, jnp.bool(True)),
+    )
+    return _assemble(last.found, seedling.edges, rules)
+
+
+def _count(codes: Array, buckets: Buckets, cell: Array, sums: Sums, rules: Rules) -> Sums:
+    """Fill (buckets, drawn, cells) histograms. A code is its own bucket."""
+    n_cells = rules.task.n_outputs
+
+    def count_column(column: Array) -> Any:
+        index = settle(window(codes, column, 1)[0].astype(jnp.int32) * n_cells + cell)
+        empty = jnp.zeros(rules.n_buckets * n_cells, jnp.int32)
+        return jax.tree.map(lambda s: add(empty, index, s).reshape(-1, n_cells), sums)
+
+    together = None if execution.on_cpu() else rules.n_drawn
+    histogram = rules.task.total(lax.map(count_column, buckets.column[:, 0], batch_size=together))
+    return jax.tree.map(lambda h: h.swapaxes(0, 1), histogram)
+
+
+def _assemble(found: Search, edges: Array, rules: Rules) -> Grown:
+    """Lay out the root and its two leaves, each with a value of its own."""
+    split, n_pure = found.split, rules.n_pure_values
+    child = jnp.where(split.found, 1, ~n_pure).astype(jnp.int32)
+    root = split_records(split, edges[None], jnp.zeros_like(child), child, jnp.ones(1))
+    records = jax.tree.map(lambda field: jnp.pad(field, (0, 2)), root)
+    leaves = jnp.where(split.found, ~(n_pure + iota(2)), 0)
+    values = jnp.pad(found.sides.weight, [(n_pure, 0), (0, 0)])
+    return Grown(records._replace(child=jnp.append(child, leaves)), values)

@@ -16,6 +16,7 @@ from jaxens.learner import Learner, Model, Task
 from jaxens.prediction import predict, predict_proba
 from jaxens.records import static
 from jaxens.status import check, ok
+from jaxens.storage import load, save
 from jaxens.trees.learner import stump, tree
 
 __all__ = [
@@ -29,7 +30,9 @@ __all__ = [
     "extra_trees",
     "feature_importances",
     "fit",
+    "from_sklearn",
     "inbag_counts",
+    "load",
     "member",
     "member_features",
     "member_predictions",
@@ -42,8 +45,24 @@ __all__ = [
     "predict",
     "predict_proba",
     "random_forest",
+    "save",
     "static",
     "stump",
     "stump_forest",
     "tree",
 ]
+
+
+def from_sklearn(estimator: object) -> Model:
+    """Convert a fitted scikit-learn tree, random forest, extra trees or logistic regression.
+
+    The model works under `jit`, and its label k stands for `estimator.classes_[k]`. It has the
+    precision that is in force now, and a forest has no bags.
+
+    Raises:
+        TypeError: For any other estimator.
+        ValueError: If it is not fitted, has several outputs, or has categorical splits.
+    """
+    from jaxens.sklearn.convert import convert  # scikit-learn is optional, and slow to import.
+
+    return convert(estimator)

@@ -1,5 +1,7 @@
 """Indexing and prefix sums, in the forms that XLA runs fastest."""
 
+import functools
+import math
 from typing import Any
 
 import jax
@@ -7,25 +9,44 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 UNCHECKED: dict[str, Any] = {"mode": "promise_in_bounds", "wrap_negative_indices": False}
-WORD = 32
 
 # Keeps XLA from fusing across it: a gather inside a fusion stops the whole loop from vectorising.
 settle = lax.optimization_barrier
 
 
+def _flatten(array: Array, indices: tuple[Any, ...]) -> tuple[Array, Array, tuple[int, ...]]:
+    """Merge the indexed axes and flatten the indices, the form that XLA runs fastest."""
+    flat, *others = jnp.broadcast_arrays(*indices)
+    for size, index in zip(array.shape[1:], others, strict=False):
+        flat = flat * size + index
+    rest = array.shape[len(indices) :]
+    merged = array.reshape(math.prod(array.shape[: len(indices)]), *rest)
+    return merged, _settled(_settled(flat).ravel()), flat.shape + rest
+
+
+def _settled(array: Array) -> Array:
+    """Settle a large array. For a small one, another kernel would cost more than it saves."""
+    return settle(array) if isinstance(array.size, int) and array.size >= 512 else array
+
+
 def take(array: Array, *indices: Any) -> Array:
-    """Gather at indices that are known to be in bounds."""
-    return array.at[indices].get(**UNCHECKED)
+    """Gather along leading axes, at indices that are known to be in bounds."""
+    if isinstance(array.size, int) and array.size >= 2**31:
+        return array.at[indices].get(**UNCHECKED)
+    merged, index, shape = _flatten(array, indices)
+    return _settled(_settled(merged.at[index].get(**UNCHECKED)).reshape(shape))
 
 
-def put(array: Array, indices: Any, values: Any) -> Array:
-    """Scatter to indices that are known to be in bounds."""
-    return array.at[indices].set(values, **UNCHECKED)
+def _scatter(operation: str, array: Array, indices: Any, values: Any, **options: Any) -> Array:
+    merged, index, shape = _flatten(array, indices if isinstance(indices, tuple) else (indices,))
+    values = _settled(jnp.broadcast_to(values, shape).astype(array.dtype))
+    values = _settled(values.reshape(index.shape + merged.shape[1:]))
+    return getattr(merged.at[index], operation)(values, **UNCHECKED | options).reshape(array.shape)
 
 
-def add(array: Array, indices: Any, values: Any) -> Array:
-    """Scatter-add to indices that are known to be in bounds."""
-    return array.at[indices].add(values, **UNCHECKED)
+put = functools.partial(_scatter, "set")
+add = functools.partial(_scatter, "add")
+raise_to = functools.partial(_scatter, "max")
 
 
 def window(arrays: Any, start: Any, size: int, axis: int = 0) -> Any:
@@ -58,36 +79,18 @@ def total(array: Array, axis: int | None = None) -> Array:
 
 
 def running_total(values: Array) -> Array:
-    """Return the inclusive prefix sums of integers along the leading axis."""
-    size, rest = len(values), values.shape[1:]
-    if size <= 32 and values.size >= 16 * size:
-        # Adding whole slabs in turn is ten times as fast as jnp.cumsum.
-        return lax.scan(lambda sum_, slab: (sum_ + slab,) * 2, jnp.zeros_like(values[0]), values)[1]
-    if size <= 32 or values.size <= 512:
-        earlier = jnp.expand_dims(iota(size)[:, None] <= iota(size), range(2, 2 + len(rest)))
-        return jnp.where(earlier, values[:, None], 0).sum(axis=0, dtype=values.dtype)
-    groups = jnp.pad(values, [(0, -size % 16)] + [(0, 0)] * len(rest)).reshape(-1, 16, *rest)
-    within = running_total(groups.swapaxes(0, 1)).swapaxes(0, 1)
-    before = running_total(within[:, -1]) - within[:, -1]
-    return (within + before[:, None]).reshape(-1, *rest)[:size]
+    """Return the inclusive prefix sums of flags or integers along the leading axis, as int32."""
 
+    def in_turn(values: Array) -> Array:
+        zero = jnp.zeros(values.shape[1:], jnp.int32)
+        return lax.scan(lambda sum_, value: (sum_ + value,) * 2, zero, values)[1]
 
-def running_count(flags: Array) -> Array:
-    """Return how many of a vector's flags are set up to and including each position."""
-    if len(flags) <= 128:
-        return running_total(flags.astype(jnp.int32))
-    # Packing the flags into words lets one population count stand in for 32 additions.
-    bit = jnp.arange(WORD, dtype=jnp.uint32)[None]
-    grouped = jnp.pad(flags, (0, -len(flags) % WORD)).reshape(-1, WORD)
-    words = settle(jnp.sum(grouped.astype(jnp.uint32) << bit, axis=1, dtype=jnp.uint32))
-    counts = lax.population_count(words).astype(jnp.int32)
-    before = settle(running_total(counts) - counts)
-    within = lax.population_count(words[:, None] << (WORD - 1 - bit)).astype(jnp.int32)
-    return (before[:, None] + within).ravel()[: len(flags)]
+    # On a CPU, adding one entry or slab after another is five times as fast as the parallel form.
+    return lax.platform_dependent(values.astype(jnp.int32), cpu=in_turn, default=lax.cumsum)
 
 
 def set_positions(flags: Array, counted: Array) -> Array:
-    """List the positions of the set flags, then zeros, given their `running_count`."""
+    """List the positions of the set flags, then zeros, given their `running_total`."""
     size = len(flags)
     places = jnp.where(flags, counted - 1, size)
     return put(jnp.zeros(size + 1, jnp.int32), places, iota(size))[:size]

@@ -4,6 +4,7 @@ import contextlib
 import os
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextvars import ContextVar
 from typing import Any, NamedTuple, TypeVar
 
 import jax
@@ -13,6 +14,8 @@ from jax import Array, lax
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
+
+_most_threads: ContextVar[int | None] = ContextVar("most_threads", default=None)
 
 
 def is_traced(values: Any) -> bool:
@@ -39,7 +42,18 @@ def thread_count() -> int:
     """Return how many compiled calls to run at once. XLA runs a scatter on one core only."""
     if not on_cpu():
         return 1
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    return min(cores or 1, _most_threads.get() or cores or 1)
+
+
+@contextlib.contextmanager
+def thread_limit(most: int | None) -> Iterator[None]:
+    """Cap `thread_count` for the calls that this thread makes. None lifts the cap."""
+    token = _most_threads.set(most)
+    try:
+        yield
+    finally:
+        _most_threads.reset(token)
 
 
 def size_class(size: int, steps: int = 8) -> int:
@@ -106,7 +120,7 @@ class Tuning(NamedTuple):
     walkers: int  # members applied together, times rows
 
 
-CPU = Tuning(2**18, 2**26, 32, 2**12, 2**15, 256, 128, 2**13)
+CPU = Tuning(2**18, 2**26, 32, 2**12, 2**15, 240, 128, 2**13)
 ACCELERATOR = Tuning(2**25, 2**30, 256, 2**24, 2**24, 2**15, 2**17, 2**24)
 
 

@@ -11,7 +11,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxens import execution, hashing
-from jaxens.arrays import add, count_below, iota, running_count, running_total, settle, take
+from jaxens.arrays import add, count_below, iota, running_total, settle, take
 from jaxens.exact import integer_weights
 from jaxens.learner import Task
 
@@ -42,7 +42,7 @@ def draw_count(max_samples: int | float, n_live: Array) -> Array:
 def fill_urn(weights: Array, max_samples: int | float, task: Task) -> Urn:
     """Give each row tickets in proportion to its weight."""
     live = weights > 0
-    counted, ends = running_count(live), running_total(integer_weights(weights, task))
+    counted, ends = running_total(live), running_total(integer_weights(weights, task))
     n_live = task.total(counted[-1])
     return Urn(
         live=live,

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxens.arrays import count_below, iota, put, running_count, set_positions, take
+from jaxens.arrays import count_below, iota, put, running_total, set_positions, take
 from jaxens.learner import Task
 
 SMALLEST_SORT = 2048
@@ -93,7 +93,7 @@ def _flip_negatives(bits: Array) -> Array:
 
 def _sample(keys: Array, eligible: Array, size: int, task: Task) -> Array:
     """Take up to `size` eligible keys, at evenly spaced ranks among them across all devices."""
-    counted = running_count(eligible)
+    counted = running_total(eligible)
     ranks = _spread(size, task.total(counted[-1])) - task.total_before(counted[-1])
     rows = take(set_positions(eligible, counted), jnp.clip(ranks, 0, len(keys) - 1))
     here = (ranks >= 0) & (ranks < counted[-1])
@@ -112,7 +112,7 @@ def _distinct(keys: Array, capacity: int) -> tuple[Array, Array]:
     """Return the sorted distinct keys, thinned to a capacity, and how many there are."""
     unused = jnp.iinfo(keys.dtype).max
     keys = lax.sort(keys, is_stable=False)
-    counted = running_count((keys != jnp.append(unused, keys[:-1])) & (keys != unused))
+    counted = running_total((keys != jnp.append(unused, keys[:-1])) & (keys != unused))
     places = jnp.where(keys == unused, len(keys), counted - 1)
     distinct = put(jnp.full(len(keys) + 1, unused, keys.dtype), places, keys)
     return take(distinct, _spread(capacity, counted[-1])), jnp.minimum(counted[-1], capacity)

@@ -12,7 +12,7 @@ import numpy as np
 from jax import Array, lax
 
 from jaxens import hashing
-from jaxens.arrays import iota, overwrite, running_count, set_positions, take
+from jaxens.arrays import add, iota, overwrite, running_total, settle, take, total
 from jaxens.trees.rules import Rules
 
 SPENT = np.uint32(0xFFFF0000)
@@ -66,21 +66,32 @@ def draw_buckets(ranges: Array, seed: Array, rules: Rules) -> Buckets:
     if rules.n_drawn == n_features:
         column, drawn = jnp.broadcast_to(iota(n_features)[:, None], ranges.T.shape), ranges.T
     else:
-        usable = (ranges != SPENT).ravel()
-        counted = running_count(usable)
-        ends = counted.reshape(ranges.shape)[:, -1]
-        n_usable = jnp.diff(ends, prepend=jnp.int32(0))
-        rank = _distinct_ranks(n_usable, seed, rules.n_drawn)
-        exists = rank < n_usable[None]
-        place = take(set_positions(usable, counted), jnp.where(exists, (ends - 1)[None] - rank, 0))
-        column = jnp.where(exists, place - n_features * iota(n_nodes)[None], 0)
-        drawn = jnp.where(exists, take(ranges.ravel(), place), SPENT)
+        column, exists = _draw_columns(ranges != SPENT, seed, rules.n_drawn)
+        drawn = jnp.where(exists, take(ranges, iota(n_nodes)[None], column), SPENT)
     buckets = Buckets(column, drawn, column)
     span, steps = buckets.high - buckets.low, rules.n_buckets - 2
     # A random stretch keeps the trees of a forest from sharing one grid of thresholds.
     stretch = hashing.below(hashing.draw(~seed[None], column), jnp.maximum(span, 0) >> 3)
     scale = jnp.where(span > steps, lax.div(steps * ONE, jnp.maximum(span + stretch, 1)), ONE)
     return buckets._replace(scale=scale)
+
+
+def _draw_columns(usable: Array, seed: Array, n_drawn: int) -> tuple[Array, Array]:
+    """Draw (drawn, nodes) distinct columns, and flag the slots that there were enough for."""
+    n_nodes = len(usable)
+    # With a bit for each column, a population count stands in for 32 steps of a search.
+    bits = jnp.pad(usable, [(0, 0), (0, -usable.shape[1] % 32)]).reshape(-1, 32).astype(jnp.int32)
+    words = settle(total(settle(bits << iota(32)[None]), axis=1)).reshape(n_nodes, -1).T
+    counted = running_total(lax.population_count(words))
+    rank = _distinct_ranks(counted[-1], seed, n_drawn)
+    exists = rank < counted[-1:]
+    index = settle(total(counted[:-1, None] <= rank[None], axis=0))
+    word, through = settle([take(a, index, iota(n_nodes)[None]) for a in (words, counted)])
+    rank, bit = rank - through + lax.population_count(word), jnp.zeros_like(rank)
+    for step in (16, 8, 4, 2, 1):
+        below = lax.population_count(word & ((1 << (bit + step)) - 1))
+        bit = jnp.where(below <= rank, bit + step, bit)
+    return settle(jnp.where(exists, index * 32 + bit, 0)), exists
 
 
 def _distinct_ranks(count: Array, seed: Array, n_drawn: int) -> Array:
@@ -98,5 +109,6 @@ def _distinct_ranks(count: Array, seed: Array, n_drawn: int) -> Array:
 
 def store_ranges(ranges: Array, buckets: Buckets, narrowed: Array) -> Array:
     """Write the narrowed ranges of the drawn columns back into the nodes' (nodes, p) ranges."""
-    column = jnp.where(buckets.range == SPENT, ranges.shape[1], buckets.column)
-    return ranges.at[iota(len(ranges))[None], column].set(narrowed, mode="drop")
+    # A slot that drew nothing names column 0, so it must add nothing.
+    change = jnp.where(buckets.range == SPENT, 0, narrowed - buckets.range)
+    return add(ranges, (iota(len(ranges))[None], buckets.column), change)

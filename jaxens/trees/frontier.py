@@ -9,15 +9,14 @@ from jax import Array
 from jaxens import execution
 from jaxens.arrays import (
     iota,
-    overwrite,
-    running_count,
+    put,
     running_total,
-    set_positions,
     take,
     total,
     window,
 )
-from jaxens.trees.rows import Span, chunks_for
+from jaxens.trees.grouping import Full, Grouping, Sparse
+from jaxens.trees.rows import LANES, Span, chunks_for
 from jaxens.trees.rules import Rules
 
 STACKED_STEPS = 16
@@ -28,6 +27,7 @@ class Sizes(NamedTuple):
 
     nodes: int
     cells: int
+    full: bool  # whether the histograms have a slot for every class of every node
     tile: int
     crowded: int  # with this many cells stacked, steps take one node at a time
     stack_nodes: int
@@ -44,7 +44,9 @@ def plan(n_trees: int, n_rows: int, rules: Rules) -> Sizes:
     budget = execution.tuning()
     cells = budget.histogram_entries // (rules.n_buckets * rules.n_drawn)
     cells = max(min(cells, budget.cells, most_cells), 2 * n_classes)
-    nodes = min(cells // cells_per_node, most_open)
+    full = n_classes <= 2
+    nodes = min(cells // n_classes if full else cells * 2 // 5, most_open)
+    cells = nodes * n_classes if full else cells
     tile = min(budget.tile_chunks, chunks_for(n_trees * n_rows) + most_cells)
     tile = max(1, min(tile, budget.tile_chunks * 32 // rules.n_drawn))
     crowded = STACKED_STEPS * cells + n_trees * n_classes
@@ -53,10 +55,11 @@ def plan(n_trees: int, n_rows: int, rules: Rules) -> Sizes:
     return Sizes(
         nodes=nodes,
         cells=cells,
+        full=full,
         tile=tile,
         crowded=crowded,
-        stack_nodes=min(stack_cells // cells_per_node + n_trees, most_open) + 2 * nodes,
-        stack_cells=stack_cells + 2 * cells + n_trees * n_classes,
+        stack_nodes=min(stack_cells // cells_per_node + n_trees, most_open) + nodes + 1,
+        stack_cells=stack_cells + cells + 1,
         stack_chunks=chunks_for(n_trees * n_rows) + stack_cells + tile + 1,
     )
 
@@ -69,7 +72,6 @@ class Nodes(NamedTuple):
     depth: Array
     seed: Array
     n_cells: Array
-    ranges: Array  # (nodes, p)
     scale: Any  # a TargetScale, in regression
 
 
@@ -85,6 +87,7 @@ class Frontier(NamedTuple):
     """Stacked nodes and cells, and how many of them and of their chunks are in use."""
 
     nodes: Nodes
+    ranges: Array  # (nodes, p)
     cells: Cells
     n_nodes: Array
     n_cells: Array
@@ -95,8 +98,11 @@ class Batch(NamedTuple):
     """The nodes and cells of one step. Cells name their node by its place in the batch."""
 
     nodes: Nodes
+    ranges: Array
     cells: Cells
     active: Array  # (nodes,) whether the place is in use
+    in_use: Array  # (cells,)
+    grouping: Grouping
     span: Span
 
 
@@ -112,44 +118,57 @@ def pop(frontier: Frontier, sizes: Sizes) -> tuple[Frontier, Batch]:
     n_nodes, n_cells = total(taken), total(jnp.where(taken, widths, 0))
     first_node, first_cell = frontier.n_nodes - n_nodes, frontier.n_cells - n_cells
 
-    nodes = window(frontier.nodes, first_node, sizes.nodes)
+    nodes, ranges = window((frontier.nodes, frontier.ranges), first_node, sizes.nodes)
     cells = window(frontier.cells, first_cell, sizes.cells)
     in_use = iota(sizes.cells) < n_cells
     node = jnp.where(in_use, cells.node - first_node, 0)
     cells = Cells(node, cells.label, jnp.where(in_use, cells.count, 0))
     ends = running_total(chunks_for(cells.count))
     first_chunk = frontier.n_chunks - ends[-1]
-    start = jnp.where(in_use, first_chunk + ends - chunks_for(cells.count), 0)
-    tree = take(nodes.tree, node)
-    span = Span(first_chunk, ends[-1], first_cell, start, cells.count, tree, sizes.tile)
+    end = jnp.where(in_use, (first_chunk + ends - chunks_for(cells.count)) * LANES + cells.count, 0)
+    grouping: Grouping = Sparse(sizes.nodes, node)
+    slot = iota(sizes.cells)
+    if sizes.full:
+        grouping, slot = Full(sizes.nodes, sizes.cells), cells.label * sizes.nodes + node
+    span = Span(
+        first_chunk, ends[-1], first_cell, end, cells.count, node, slot, nodes.tree, sizes.tile
+    )
     rest = frontier._replace(n_nodes=first_node, n_cells=first_cell, n_chunks=first_chunk)
-    return rest, Batch(nodes, cells, iota(sizes.nodes) < n_nodes, span)
+    return rest, Batch(nodes, ranges, cells, iota(sizes.nodes) < n_nodes, in_use, grouping, span)
+
+
+class Pushed(NamedTuple):
+    """Where nodes and cells went on the stack."""
+
+    frontier: Frontier
+    node_place: Array  # the last place, which is spare, if the node is not open
+    cell_place: Array
+    cell_start: Array  # its first chunk, or -1 if the cell is not stacked
 
 
 def push(
-    frontier: Frontier, nodes: Nodes, is_open: Array, cells: Cells, is_filled: Array
-) -> tuple[Frontier, Array, Array]:
-    """Stack the open nodes and their filled cells.
-
-    Returns:
-        The frontier, and for each cell its first chunk (-1 if not stacked) and its place.
-    """
-    node_rank = running_count(is_open)
-    kept = is_filled & take(is_open, cells.node)
-    cell_rank = running_count(kept)
-    cells = cells._replace(node=frontier.n_nodes + take(node_rank, cells.node) - 1)
+    frontier: Frontier, nodes: Nodes, ranges: Array, is_open: Array, cells: Cells, is_filled: Array
+) -> Pushed:
+    """Stack the open nodes and their filled cells. Node i gets `ranges[i % len(ranges)]`."""
+    counted = frontier.n_nodes + running_total(is_open)
+    node_place = jnp.where(is_open, counted - 1, len(frontier.ranges) - 1)
+    cells = cells._replace(node=take(node_place, cells.node))
+    kept = is_filled & (cells.node < counted[-1])
     n_chunks = jnp.where(kept, chunks_for(cells.count), 0)
-    ends = frontier.n_chunks + running_total(n_chunks)
-
-    def compress(records: Any, flags: Array, counted: Array) -> Any:
-        positions = set_positions(flags, counted)
-        return jax.tree.map(lambda field: take(field, positions), records)
-
-    grown = Frontier(
-        nodes=overwrite(frontier.nodes, frontier.n_nodes, compress(nodes, is_open, node_rank)),
-        cells=overwrite(frontier.cells, frontier.n_cells, compress(cells, kept, cell_rank)),
-        n_nodes=frontier.n_nodes + node_rank[-1],
-        n_cells=frontier.n_cells + cell_rank[-1],
-        n_chunks=ends[-1],
+    cell_ends, chunk_ends = (
+        frontier.n_cells + running_total(kept),
+        frontier.n_chunks + running_total(n_chunks),
     )
-    return grown, jnp.where(kept, ends - n_chunks, -1), frontier.n_cells + cell_rank - 1
+    cell_place = jnp.where(kept, cell_ends - 1, len(frontier.cells.node) - 1)
+    stacked = frontier.ranges
+    for places in node_place.reshape(-1, len(ranges)):
+        stacked = put(stacked, places, ranges)
+    grown = Frontier(
+        nodes=jax.tree.map(lambda old, new: put(old, node_place, new), frontier.nodes, nodes),
+        ranges=stacked,
+        cells=jax.tree.map(lambda old, new: put(old, cell_place, new), frontier.cells, cells),
+        n_nodes=counted[-1],
+        n_cells=cell_ends[-1],
+        n_chunks=chunk_ends[-1],
+    )
+    return Pushed(grown, node_place, cell_place, jnp.where(kept, chunk_ends - n_chunks, -1))

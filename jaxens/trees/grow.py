@@ -16,14 +16,14 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxens import execution, hashing
-from jaxens.arrays import add, iota, put, running_count, running_total, take
+from jaxens.arrays import add, iota, put, running_total, settle, take
 from jaxens.trees import frontier, rows
 from jaxens.trees.columns import SPENT, draw_buckets, pack_range, store_ranges
-from jaxens.trees.frontier import Batch, Cells, Frontier, Nodes, Sizes
+from jaxens.trees.frontier import Batch, Cells, Frontier, Nodes, Pushed, Sizes
 from jaxens.trees.layout import Grown, blank_records, separate, split_records
-from jaxens.trees.rows import Chunks, Routed, Table
+from jaxens.trees.rows import Chunks, Routed, Scratch, Table
 from jaxens.trees.rules import Rules
-from jaxens.trees.splits import Search, Split, Sums, TargetScale, search
+from jaxens.trees.splits import Search, Split, TargetScale, search
 
 MAX_ENTRIES = 2**31 - 1  # The codes of a block are indexed with an int32.
 
@@ -48,7 +48,7 @@ class _ByClass(NamedTuple):
 class _State(NamedTuple):
     frontier: Frontier
     chunks: Chunks
-    scratch: tuple[Chunks, Array]
+    scratch: Scratch
     pool: Grown  # its last record and value take the writes that are to be discarded
     n_records: Array
     n_values: Array
@@ -108,7 +108,7 @@ def _order_by_class(y: Array, n_classes: int) -> _ByClass:
 
     def sort_by_bit(bit: Array, order: Array) -> Array:
         is_set = take(y, order) >> bit & 1 == 1
-        ones = running_count(is_set)
+        ones = running_total(is_set)
         places = jnp.where(is_set, len(y) - ones[-1] + ones - 1, iota(len(y)) - ones)
         return put(order, places, order)
 
@@ -128,14 +128,20 @@ def _grow_block(block: Seedling, order: _ByClass, rules: Rules) -> Grown:
     roots, chunks = _plant(block, order, sizes, rules)
     pool = Grown(
         blank_records((n_trees * n_nodes + 1,), block.edges.dtype),
+        jnp.zeros(n_trees * n_nodes + 1, jnp.float32),
         jnp.zeros((n_pure + n_trees * n_own + 1, rules.task.n_outputs), jnp.int32),
     )
     start = _State(
-        roots, chunks, (chunks, chunks.cell), pool, jnp.int32(n_trees), jnp.int32(n_pure)
+        roots,
+        chunks,
+        rows.empty_scratch(sizes.stack_chunks, sizes.tile, rules),
+        pool,
+        jnp.int32(n_trees),
+        jnp.int32(n_pure),
     )
     step = functools.partial(_step, block=block, sizes=sizes, rules=rules)
     pool = lax.while_loop(lambda state: state.frontier.n_nodes > 0, step, start).pool
-    return separate(pool, n_trees, n_nodes, n_pure, n_pure + n_own)
+    return separate(pool, n_trees, n_nodes, block.ranges.shape[1], n_pure, n_pure + n_own)
 
 
 def _plant(block: Seedling, order: _ByClass, sizes: Sizes, rules: Rules) -> tuple[Frontier, Chunks]:
@@ -146,7 +152,7 @@ def _plant(block: Seedling, order: _ByClass, sizes: Sizes, rules: Rules) -> tupl
     layout = rows.count_cells(weights, order.ends)
     filled = rules.task.total(layout.counts) > 0
     n_cells = filled.reshape(n_trees, n_classes).sum(axis=1, dtype=jnp.int32)
-    nodes = Nodes(tree, tree, jnp.zeros_like(tree), block.seed, n_cells, block.ranges, block.scale)
+    nodes = Nodes(tree, tree, jnp.zeros_like(tree), block.seed, n_cells, block.scale)
     cells = Cells(jnp.repeat(tree, n_classes), jnp.tile(iota(n_classes), n_trees), layout.counts)
 
     def reserve(records: Any, size: int) -> Any:
@@ -154,40 +160,42 @@ def _plant(block: Seedling, order: _ByClass, sizes: Sizes, rules: Rules) -> tupl
 
     zero = jnp.int32(0)
     empty = Frontier(
-        reserve(nodes, sizes.stack_nodes), reserve(cells, sizes.stack_cells), *[zero] * 3
+        *reserve((nodes, block.ranges), sizes.stack_nodes),
+        reserve(cells, sizes.stack_cells),
+        *[zero] * 3,
     )
-    roots, _, place = frontier.push(empty, nodes, jnp.ones(n_trees, bool), cells, filled)
-    return roots, rows.pack(order.rows, weights, layout, place, sizes.stack_chunks)
+    pushed = frontier.push(empty, nodes, block.ranges, jnp.ones(n_trees, bool), cells, filled)
+    return pushed.frontier, rows.pack(
+        order.rows, weights, layout, pushed.cell_place, sizes.stack_chunks
+    )
 
 
 def _step(state: _State, block: Seedling, sizes: Sizes, rules: Rules) -> _State:
     table = Table(block.codes, block.edges, block.y)
     rest, batch = frontier.pop(state.frontier, sizes)
     nodes, span = batch.nodes, batch.span
-
-    def of_cells(per_node: Any) -> Any:
-        return jax.tree.map(lambda a: take(a.T, batch.cells.node).T, per_node)
-
-    buckets = draw_buckets(nodes.ranges, nodes.seed, rules)
-    histogram = rows.count(state.chunks, span, table, *of_cells((buckets, nodes.scale)), rules)
-    may_split = batch.active & is_mixed(nodes.n_cells, nodes.scale)
-    found = search(histogram, batch.cells.node, buckets, nodes.seed, may_split, rules)
-    ranges = store_ranges(nodes.ranges, buckets, found.narrowed)
-
-    flipped = found.weights[1] > found.weights[0]
-    sides = jax.tree.map(lambda a: jnp.where(of_cells(flipped)[None], a[::-1], a), found.sides)
-    routed = rows.route(
-        state.chunks, span, table, *of_cells((found.split, flipped)), state.scratch, rules
+    buckets = draw_buckets(batch.ranges, nodes.seed, rules)
+    histogram, scratch = rows.count(
+        state.chunks, state.scratch, span, table, buckets, nodes.scale, rules
     )
-    children = _children(batch, found.split, flipped, sides, ranges, routed, state.n_records, rules)
+    may_split = batch.active & is_mixed(nodes.n_cells, nodes.scale)
+    found = search(histogram, batch.grouping, buckets, nodes.seed, may_split, rules)
+    ranges = store_ranges(batch.ranges, buckets, found.narrowed)
+
+    # Rows whose children are all at the depth limit need not be read again.
+    goes_on = batch.active & (nodes.depth + found.split.found < rules.max_depth)
+    span = span._replace(n_chunks=jnp.where(goes_on.any(), span.n_chunks, 0))
+    flipped = found.weights[1] > found.weights[0]
+    routed = rows.route(scratch, span, table, found.split, flipped, rules)
+    children = _children(batch, found, flipped, ranges, routed, state.n_records, rules)
     state = _record(state, block, batch, found, children, rules)
 
     filled = children.cell_weight > 0
-    grown, start, place = frontier.push(
-        rest, children.nodes, children.is_open, children.cells, filled
-    )
-    chunks = rows.move(state.chunks, span, routed, start.reshape(2, -1), place.reshape(2, -1))
-    return state._replace(frontier=grown, chunks=chunks, scratch=(routed.chunks, routed.upper))
+    pushed = frontier.push(rest, children.nodes, ranges, children.is_open, children.cells, filled)
+    grown = _cut_ranges(pushed, found.split, flipped)
+    start, place = (a.reshape(2, -1) for a in (pushed.cell_start, pushed.cell_place))
+    chunks = rows.move(state.chunks, span, routed, start, place)
+    return state._replace(frontier=grown, chunks=chunks, scratch=routed.scratch)
 
 
 def is_mixed(n_cells: Array, scale: Any) -> Array:
@@ -197,9 +205,8 @@ def is_mixed(n_cells: Array, scale: Any) -> Array:
 
 def _children(
     batch: Batch,
-    split: Split,
+    found: Search,
     flipped: Array,
-    sides: Sums,
     ranges: Array,
     routed: Routed,
     n_records: Array,
@@ -209,13 +216,15 @@ def _children(
 
     A node that found no split is its own heavier child, and draws again if any column is left.
     """
-    parent, n_nodes = batch.nodes, len(flipped)
+    parent, split, n_nodes = batch.nodes, found.split, len(flipped)
     side = iota(2)[:, None]
+    source = (side ^ take(flipped, batch.cells.node)[None], batch.span.slot[None])
+    sides = jax.tree.map(lambda a: jnp.where(batch.in_use[None], take(a, *source), 0), found.sides)
     is_right = side ^ flipped[None]
     node_of = (side * n_nodes + batch.cells.node[None]).ravel()
 
     def both(per_node: Array) -> Array:
-        return jnp.concatenate([per_node, per_node])
+        return settle(jnp.broadcast_to(settle(per_node), (2, len(per_node)))).ravel()
 
     def summed(per_cell: Array) -> Array:
         return add(jnp.zeros(2 * n_nodes, jnp.int32), node_of, per_cell.ravel().astype(jnp.int32))
@@ -223,9 +232,9 @@ def _children(
     scale = None
     if rules.regression:
         # A regression node has exactly one cell, in the same place.
-        negated_low, high = rules.task.largest(routed.extremes[..., :n_nodes]).reshape(2, -1)
+        negated_low, high = rules.task.largest(routed.extremes[:, :n_nodes]).reshape(2, -1)
         scale = TargetScale(-negated_low, high, summed(sides.weight))
-    left_record = n_records + 2 * (running_count(split.found) - 1)
+    left_record = n_records + 2 * (running_total(split.found) - 1)
     nodes = Nodes(
         record=jnp.where(
             split.found[None], left_record[None] + is_right, parent.record[None]
@@ -234,56 +243,57 @@ def _children(
         depth=both(parent.depth + split.found),
         seed=hashing.draw(parent.seed[None], is_right).ravel(),
         n_cells=summed(sides.weight > 0),
-        ranges=_child_ranges(ranges, split, is_right),
         scale=scale,
     )
     exists = jnp.concatenate([batch.active, split.found])
-    can_split = is_mixed(nodes.n_cells, scale) & both((ranges != SPENT).any(axis=1))
+    can_split = is_mixed(nodes.n_cells, scale) & both(split.found | (ranges.min(axis=1) != SPENT))
     can_split &= (nodes.depth < rules.max_depth) & (summed(sides.size) >= 2 * rules.min_leaf)
     counts = jnp.concatenate([batch.cells.count - routed.n_upper, routed.n_upper])
     cells = Cells(node_of, both(batch.cells.label), counts)
     return _Children(nodes, cells, sides.weight.ravel(), exists & can_split, exists & ~can_split)
 
 
-def _child_ranges(ranges: Array, split: Split, is_right: Array) -> Array:
-    """Give the children their parent's ranges, with the split column's cut in two."""
+def _cut_ranges(pushed: Pushed, split: Split, flipped: Array) -> Frontier:
+    """Give each child its own part of the split column's range."""
     low, high = (split.range >> 16).astype(jnp.int32), (split.range & 0xFFFF).astype(jnp.int32)
     left = pack_range(low, jnp.minimum(split.cut, high), split.has_missing & ~split.missing_right)
     right = pack_range(
         jnp.maximum(split.resume, low), high, split.has_missing & split.missing_right
     )
-    cut = jnp.where(is_right, right[None], left[None])
-    is_cut = iota(ranges.shape[1])[None] == jnp.where(split.found, split.column, -1)[:, None]
-    return jnp.where(is_cut[None], cut[..., None], ranges[None]).reshape(-1, ranges.shape[1])
+    part = jnp.where(iota(2)[:, None] ^ flipped[None], right[None], left[None])
+    ranges = pushed.frontier.ranges
+    place = jnp.where(split.found[None], pushed.node_place.reshape(2, -1), len(ranges) - 1)
+    return pushed.frontier._replace(ranges=put(ranges, (place, split.column[None]), part))
 
 
 def _record(
     state: _State, block: Seedling, batch: Batch, found: Search, children: _Children, rules: Rules
 ) -> _State:
     """Write the step's splits and leaves into the pool."""
-    records, values = state.pool
+    records, gains, values = state.pool
     split, tree, cells = found.split, batch.nodes.tree, children.cells
     worth = found.weights.sum(axis=0).astype(jnp.float32)
     if rules.regression:
         root = jax.tree.map(lambda a: take(a, tree), block.scale)
         worth *= jnp.square(batch.nodes.scale.half_width / root.half_width)
-    n_splits = running_count(split.found)
+    n_splits = running_total(split.found)
     table = tree if len(block.edges) > 1 else jnp.zeros_like(tree)
-    new = split_records(split, block.edges, table, state.n_records + 2 * (n_splits - 1), worth)
+    new = split_records(split, block.edges, table, state.n_records + 2 * (n_splits - 1))
     place = jnp.where(split.found, batch.nodes.record, len(records.child) - 1)
     records = jax.tree.map(lambda field, value: put(field, place, value), records, new)
+    gains = put(gains, place, split.gain * worth)
 
     filled = children.cell_weight > 0
     is_pure = (children.nodes.n_cells <= 1) & (not rules.regression)
     owns_value = children.is_leaf & ~is_pure
-    n_owners = running_count(owns_value)
+    n_owners = running_total(owns_value)
     label = add(jnp.zeros_like(n_owners), cells.node, jnp.where(filled, cells.label, 0))
     value = jnp.where(is_pure, label, state.n_values + n_owners - 1)
     place = jnp.where(children.is_leaf, children.nodes.record, len(records.child) - 1)
     records = records._replace(child=put(records.child, place, ~value))
     row = take(jnp.where(owns_value, value, len(values) - 1), cells.node)
     return state._replace(
-        pool=Grown(records, add(values, (row, cells.label), children.cell_weight)),
+        pool=Grown(records, gains, add(values, (row, cells.label), children.cell_weight)),
         n_records=state.n_records + 2 * n_splits[-1],
         n_values=state.n_values + n_owners[-1],
     )

@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxens.arrays import iota, running_count, take
+from jaxens.arrays import add, iota, put, running_total, take
 from jaxens.trees.binning import midpoint
 from jaxens.trees.splits import PAST_ALL_VALUES, Split
 
@@ -20,22 +20,22 @@ class Records(NamedTuple):
     threshold: Array
     missing_right: Array
     child: Array  # the left child, which the right one follows; at a leaf, ~(its value's row)
-    gain: Array
 
 
 class Grown(NamedTuple):
     """A tree whose leaf values are still integer class weights."""
 
     records: Records
+    gains: Array  # (p,) the fall in impurity by column; in a pool, by node
     values: Array
 
 
 def blank_records(shape: tuple[int, ...], dtype: jnp.dtype) -> Records:
     """Return records that hold zeros."""
-    return Records(*(jnp.zeros(shape, t) for t in (jnp.int32, dtype, bool, jnp.int32, jnp.float32)))
+    return Records(*(jnp.zeros(shape, t) for t in (jnp.int32, dtype, bool, jnp.int32)))
 
 
-def split_records(split: Split, edges: Array, table: Array, child: Array, worth: Array) -> Records:
+def split_records(split: Split, edges: Array, table: Array, child: Array) -> Records:
     """Record splits, each with its threshold in the middle of the gap that it cuts.
 
     Args:
@@ -43,7 +43,6 @@ def split_records(split: Split, edges: Array, table: Array, child: Array, worth:
         edges: (tables, p, codes) bin edges.
         table: Which of the tables each split uses.
         child: What each record points to.
-        worth: What a gain of one is worth in each node.
     """
     last = edges.shape[-1] - 1
     low, high = (
@@ -56,7 +55,6 @@ def split_records(split: Split, edges: Array, table: Array, child: Array, worth:
         threshold=jnp.where(split.found, threshold, 0),
         missing_right=split.missing_right,
         child=child,
-        gain=split.gain.astype(jnp.float32) * worth.astype(jnp.float32),
     )
 
 
@@ -68,7 +66,9 @@ class _Walk(NamedTuple):
     n_values: Array
 
 
-def separate(pool: Grown, n_trees: int, n_nodes: int, n_pure: int, n_values: int) -> Grown:
+def separate(
+    pool: Grown, n_trees: int, n_nodes: int, n_features: int, n_pure: int, n_values: int
+) -> Grown:
     """Copy trees out of the pool that they grew in, whose first records are their roots.
 
     Numbering each tree breadth first leaves no trace of the order in which its nodes were split.
@@ -77,17 +77,18 @@ def separate(pool: Grown, n_trees: int, n_nodes: int, n_pure: int, n_values: int
     tree = iota(n_trees)[:, None]
 
     def ranks(flags: Array) -> Array:
-        counted = running_count(flags.ravel()).reshape(flags.shape)
+        counted = running_total(flags.ravel()).reshape(flags.shape)
         return counted - (counted[:, :1] - flags[:, :1])
 
     def store(array: Array, places: Array, wanted: Array, values: Array) -> Array:
-        places = jnp.where(wanted, places, array.shape[1])
-        return array.at[tree, places].set(values, mode="drop", wrap_negative_indices=False)
+        return put(
+            array, (tree, jnp.where(wanted, places, n_trees * array.shape[1])), values, mode="drop"
+        )
 
     def advance(walk: _Walk) -> _Walk:
         node = walk.n_done + iota(turn)[None]
         ready = node < walk.n_queued
-        source = take(walk.queue, tree, jnp.minimum(node, n_nodes - 1))
+        source = jnp.where(node == 0, tree, take(walk.queue, tree, jnp.minimum(node, n_nodes - 1)))
         found = jax.tree.map(lambda field: take(field, source), pool.records)
         splits, owns_value = ready & (found.child >= 0), ready & (~found.child >= n_pure)
         left = walk.n_queued + 2 * (ranks(splits) - 1)
@@ -98,10 +99,13 @@ def separate(pool: Grown, n_trees: int, n_nodes: int, n_pure: int, n_values: int
             walk.trees.records,
             found._replace(child=child),
         )
+        gains = add(
+            walk.trees.gains, (tree, found.column), jnp.where(splits, take(pool.gains, source), 0)
+        )
         weights = take(pool.values, jnp.maximum(~found.child, 0))
         queue = store(walk.queue, left, splits, found.child)
         return _Walk(
-            trees=Grown(records, store(walk.trees.values, value, owns_value, weights)),
+            trees=Grown(records, gains, store(walk.trees.values, value, owns_value, weights)),
             queue=store(queue, left + 1, splits, found.child + 1),
             n_done=jnp.minimum(walk.n_done + turn, walk.n_queued),
             n_queued=left[:, -1:] + 2,
@@ -110,8 +114,9 @@ def separate(pool: Grown, n_trees: int, n_nodes: int, n_pure: int, n_values: int
 
     trees = Grown(
         blank_records((n_trees, n_nodes), pool.records.threshold.dtype),
+        jnp.zeros((n_trees, n_features), jnp.float32),
         jnp.zeros((n_trees, n_values, pool.values.shape[1]), jnp.int32),
     )
     zero = jnp.zeros_like(tree)
-    start = _Walk(trees, jnp.broadcast_to(tree, (n_trees, n_nodes)), zero, zero + 1, zero + n_pure)
+    start = _Walk(trees, jnp.zeros((n_trees, n_nodes), jnp.int32), zero, zero + 1, zero + n_pure)
     return lax.while_loop(lambda walk: jnp.any(walk.n_done < walk.n_queued), advance, start).trees

@@ -8,7 +8,7 @@ import numpy as np
 from jax import Array, lax
 
 from jaxens import hashing, settings
-from jaxens.arrays import add, iota, running_count, set_positions, take, total
+from jaxens.arrays import iota, running_total, set_positions, take, total
 from jaxens.exact import integer_weights
 from jaxens.learner import Learner, Task
 from jaxens.records import static
@@ -109,7 +109,7 @@ class Tree(Learner):
     ) -> tuple[Seedling, Levels]:
         """Recode the categorical columns with this tree's ranks of their levels."""
         flags, missing = features.is_categorical, missing_code(features.codes)
-        counted = running_count(flags)
+        counted = running_total(flags)
         columns = set_positions(flags, counted)[: len(task.categorical)]
         values = take(features.X.T, columns)
         ranks, codes = rank_levels(
@@ -138,10 +138,8 @@ def _finish(
     grown: Grown, levels: Levels | None, X: Array, y: Array, weights: Array, task: Task
 ) -> TreeModel:
     """Give a grown tree its leaf values and its importances."""
-    column, threshold, missing_right, child, gain = grown.records
-    gains = add(jnp.zeros(X.shape[1], jnp.float32), column, gain)
-    gains /= jnp.where(gains.any(), gains.sum(), 1)
-    model = TreeModel(column, threshold, missing_right, child, grown.values, gains, levels)
+    gains = grown.gains / jnp.where(grown.gains.any(), grown.gains.sum(), 1)
+    model = TreeModel(*grown.records, grown.values, gains, levels)
     if task.n_classes is not None and jnp.issubdtype(weights.dtype, jnp.integer):
         return model.replace(values=leaves.class_shares(grown.values, X.dtype))
     # The grower's sums are rounded to the scale of the whole tree, which is too coarse for a leaf.

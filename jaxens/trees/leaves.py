@@ -3,7 +3,7 @@
 import jax.numpy as jnp
 from jax import Array
 
-from jaxens.arrays import UNCHECKED, take
+from jaxens.arrays import raise_to, take
 from jaxens.exact import segment_sums, unit_interval
 from jaxens.learner import Task
 
@@ -41,7 +41,7 @@ def weighted_means(leaf: Array, y: Array, weights: Array, n_values: int, task: T
 
 def _maxima(values: Array, leaf: Array, n_values: int, task: Task) -> Array:
     lowest = jnp.full(n_values, -jnp.inf, values.dtype)
-    return task.largest(lowest.at[leaf].max(values, **UNCHECKED))
+    return task.largest(raise_to(lowest, leaf, values))
 
 
 def _relative(weights: Array, leaf: Array, n_values: int, task: Task) -> Array:

@@ -13,17 +13,17 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxens.arrays import (
-    UNCHECKED,
     add,
     count_below,
     iota,
     overwrite,
     put,
-    running_count,
+    raise_to,
     running_total,
     set_positions,
     settle,
     take,
+    total,
     window,
 )
 from jaxens.trees.binning import missing_code
@@ -31,7 +31,8 @@ from jaxens.trees.columns import Buckets
 from jaxens.trees.rules import Rules
 from jaxens.trees.splits import Split, Sums, row_sums
 
-LANES = 8
+LANE_BITS = 3
+LANES = 1 << LANE_BITS
 
 
 class Table(NamedTuple):
@@ -47,15 +48,15 @@ class Table(NamedTuple):
 
     def read(self, row: Array, column_start: Array) -> Array:
         """Gather codes."""
-        return settle(take(self.codes.ravel(), settle(row * self.codes.shape[-1] + column_start)))
+        return take(self.codes.ravel(), row * self.codes.shape[-1] + column_start)
 
 
 class Chunks(NamedTuple):
     """Rows in chunks. The last chunk takes the writes that are to be discarded."""
 
-    row: Array  # (LANES, chunks)
+    row: Array  # (LANES, chunks): with the long axis last, arithmetic on a tile vectorises
     weight: Array  # (LANES, chunks)
-    cell: Array  # (chunks,) the cell's place on the stack
+    cell: Array  # (1, chunks) the cell's place on the stack
 
 
 class Span(NamedTuple):
@@ -64,18 +65,12 @@ class Span(NamedTuple):
     first_chunk: Array
     n_chunks: Array
     first_cell: Array
-    start: Array  # (cells,) each cell's first chunk
+    end: Array  # (cells,) the lane, counted from the bottom of the stack, where each cell ends
     count: Array  # (cells,) its rows on this device
-    tree: Array  # (cells,)
+    node: Array  # (cells,) its node, counted from the step's first
+    slot: Array  # (cells,) its place in the histograms
+    tree: Array  # (nodes,)
     tile: int
-
-
-class Tile(NamedTuple):
-    """Some consecutive chunks."""
-
-    row: Array  # (LANES, tile)
-    weight: Array  # (LANES, tile), 0 in unused lanes
-    cell: Array  # (tile,) counted from the step's first
 
 
 def chunks_for(count: Any) -> Any:
@@ -85,100 +80,128 @@ def chunks_for(count: Any) -> Any:
 
 def _over_tiles(span: Span, visit: Callable[[Array, Any], Any], state: Any) -> Any:
     n_tiles = lax.div(span.n_chunks + (span.tile - 1), jnp.int32(span.tile))
-    return lax.fori_loop(jnp.int32(0), n_tiles, lambda i, s: visit(i * span.tile, s), state)
+    return lax.fori_loop(jnp.int32(0), n_tiles, visit, state)
 
 
-def _load(chunks: Chunks, span: Span, offset: Array) -> Tile:
-    start = span.first_chunk + offset
-    row, weight = window((chunks.row, chunks.weight), start, span.tile, axis=1)
-    cell = jnp.clip(window(chunks.cell, start, span.tile) - span.first_cell, 0, len(span.start) - 1)
-    chunk = start + iota(span.tile)
-    filled = take(span.start * LANES + span.count, cell) - chunk * LANES
-    cell, filled = settle((cell, filled))
-    return settle(Tile(row, jnp.where(iota(LANES)[:, None] < filled[None], weight, 0), cell))
+def _load(chunks: Chunks, span: Span, turn: Array) -> Chunks:
+    """Return a tile, with weight 0 in unused lanes and cells counted from the step's first."""
+    start = span.first_chunk + turn * span.tile
+    row, weight, cell = window(chunks, start, span.tile, axis=1)
+    cell = settle(jnp.clip(cell - span.first_cell, 0, len(span.end) - 1))
+    filled = settle(take(span.end, cell) - (start + iota(span.tile)[None]) * LANES)
+    return Chunks(*settle((row, jnp.where(_lane() < filled, weight, 0))), cell)
 
 
-def _targets(table: Table, span: Span, tile: Tile) -> Array:
-    start = settle(take(span.tree, tile.cell) * table.y.shape[1])
-    return settle(take(table.y.ravel(), start[None] + tile.row))
+def _lane() -> Array:
+    return iota(LANES)[:, None]
+
+
+def _look_up(per_cell: Any, cell: Array) -> Any:
+    return settle(jax.tree.map(lambda a: take(a.ravel(), cell), per_cell))
+
+
+def _targets(table: Table, span: Span, tile: Chunks) -> Array:
+    return take(table.y, _look_up(span.tree, _look_up(span.node, tile.cell)), tile.row)
+
+
+class Scratch(NamedTuple):
+    """What one step's passes hand on to each other, with a leading axis of tiles."""
+
+    chunks: Chunks  # as `_load` gives them
+    bucket: Array  # (tiles, drawn, LANES, tile) bytes, which spare `route` a cache miss a row
+    upper: Array  # (tiles, 1, tile) a bit for each lane that goes to side 1
+
+
+def empty_scratch(n_chunks: int, tile: int, rules: Rules) -> Scratch:
+    """Reserve scratch space for a stack of chunks."""
+
+    def tiles(*shape: int, dtype: Any = jnp.int32) -> Array:
+        return jnp.zeros((n_chunks // tile, *shape, tile), dtype)
+
+    bucket = tiles(rules.n_drawn, LANES, dtype=jnp.uint8)
+    return Scratch(Chunks(tiles(LANES), tiles(LANES), tiles(1)), bucket, tiles(1))
+
+
+def _fetch(tiles: Any, turn: Array) -> Any:
+    return settle(jax.tree.map(lambda a: a[0], window(tiles, turn, 1)))
+
+
+def _keep(tiles: Any, turn: Array, new: Any) -> Any:
+    return overwrite(tiles, turn, jax.tree.map(lambda a: a[None], new))
 
 
 def count(
-    chunks: Chunks, span: Span, table: Table, buckets: Buckets, scale: Any, rules: Rules
-) -> Sums:
-    """Fill each cell's histograms, given its (drawn, cells) buckets and its target scale."""
-    n_drawn, n_cells = buckets.column.shape
-    buckets = settle(buckets._replace(column=table.column_start(span.tree[None], buckets.column)))
+    chunks: Chunks,
+    scratch: Scratch,
+    span: Span,
+    table: Table,
+    buckets: Buckets,
+    scale: Any,
+    rules: Rules,
+) -> tuple[Sums, Scratch]:
+    """Fill the cells' histograms, given each node's (drawn, nodes) buckets and target scale."""
+    n_drawn, n_nodes = buckets.column.shape
+    buckets = buckets._replace(column=table.column_start(span.tree[None], buckets.column))
+    drawn, missing = iota(n_drawn)[:, None, None], missing_code(table.codes)
 
-    def visit(offset: Array, histogram: Sums) -> Sums:
-        tile = _load(chunks, span, offset)
-        slot = settle(iota(n_drawn)[:, None] * n_cells + tile.cell[None])
-        own = settle(jax.tree.map(lambda a: take(a.ravel(), slot)[None], buckets))
-        code = table.read(tile.row[:, None], own.column).astype(jnp.int32)
-        bucket = jnp.where(
-            code == missing_code(table.codes), rules.n_buckets - 1, own.bucket_of(code)
-        )
-        index = settle(bucket * (n_drawn * n_cells) + slot[None])
+    def visit(turn: Array, state: tuple[Sums, Scratch]) -> tuple[Sums, Scratch]:
+        histogram, scratch = state
+        tile = _load(chunks, span, turn)
+        node, slot = _look_up((span.node, span.slot), tile.cell)
+        own = _look_up(buckets, settle(drawn * n_nodes + node[None]))
+        # With the drawn columns outermost, the cache misses of a whole tile overlap.
+        code = table.read(tile.row[None], own.column).astype(jnp.int32)
+        bucket = settle(jnp.where(code == missing, rules.n_buckets - 1, own.bucket_of(code)))
         target = _targets(table, span, tile) if rules.regression else None
-        own_scale = settle(jax.tree.map(lambda a: take(a, tile.cell)[None], scale))
-        sums = row_sums(tile.weight, target, own_scale, rules)
-        return jax.tree.map(lambda h, s: add(h, index, s[:, None]), histogram, sums)
+        sums = row_sums(tile.weight, target, _look_up(scale, node), rules)
+        index = (bucket * n_drawn + drawn) * len(span.end) + slot[None]
+        kept = _keep(scratch[:2], turn, (tile, bucket))
+        histogram = jax.tree.map(lambda h, s: add(h, index, s[None]), histogram, sums)
+        return histogram, Scratch(*kept, scratch.upper)
 
-    shape = (rules.n_buckets, n_drawn, n_cells)
+    shape = (rules.n_buckets, n_drawn, len(span.end))
     zeros = jnp.zeros(shape, jnp.int32).ravel()
     empty = Sums(zeros, zeros if rules.regression else None, zeros if rules.min_leaf > 1 else None)
-    histogram = rules.task.total(_over_tiles(span, visit, empty))
-    return jax.tree.map(lambda h: h.reshape(shape), histogram)
+    histogram, scratch = _over_tiles(span, visit, (empty, scratch))
+    return jax.tree.map(lambda h: h.reshape(shape), rules.task.total(histogram)), scratch
 
 
 class Routed(NamedTuple):
-    """A copy of the step's chunks with each row's side, and what each side of each cell got."""
+    """Each row's side, and what each side of each cell got."""
 
-    chunks: Chunks
-    upper: Array  # (chunks,) a bit for each lane that goes to side 1
+    scratch: Scratch
     n_upper: Array  # (cells,)
-    extremes: Any  # in regression, (2, 2, cells): the maxima of -y and y on each side
+    extremes: Any  # in regression, (4, cells): the maxima of -y on each side, then of y
 
 
 def route(
-    chunks: Chunks,
-    span: Span,
-    table: Table,
-    split: Split,
-    flipped: Array,
-    scratch: tuple[Chunks, Array],
-    rules: Rules,
+    scratch: Scratch, span: Span, table: Table, split: Split, flipped: Array, rules: Rules
 ) -> Routed:
-    """Send each row to side 0 or 1 of its cell's split. Side 1 is the right unless `flipped`."""
-    column = table.column_start(span.tree, split.column)
-    question = settle(split.cut << 2 | split.missing_right << 1 | flipped)
+    """Send each row to side 0 or 1 of its node's split. Side 1 is the right unless `flipped`."""
+    question = take(
+        split.slot << 11 | split.bucket << 2 | split.missing_right << 1 | flipped, span.node
+    )
 
-    def visit(offset: Array, routed: Routed) -> Routed:
-        tile = _load(chunks, span, offset)
-        own_column, own = settle((take(column, tile.cell)[None], take(question, tile.cell)[None]))
-        code = table.read(tile.row, own_column).astype(jnp.int32)
-        right = jnp.where(code == missing_code(table.codes), own >> 1 & 1, code > own >> 2)
-        upper = jnp.where(tile.weight > 0, right ^ (own & 1), 0)
-        bits = settle(jnp.sum(upper << iota(LANES)[:, None], axis=0, dtype=jnp.int32))
-        extremes = routed.extremes
+    def visit(turn: Array, state: tuple[Array, Array, Any]) -> tuple[Array, Array, Any]:
+        bits, n_upper, extremes = state
+        tile = _fetch(scratch.chunks, turn)
+        own = _look_up(question, tile.cell)
+        place = (own >> 11, _lane(), iota(span.tile)[None])
+        bucket = take(_fetch(scratch.bucket, turn), *place).astype(jnp.int32)
+        right = jnp.where(bucket == rules.n_buckets - 1, own >> 1, bucket > (own >> 2 & 511))
+        upper = settle(jnp.where(tile.weight > 0, (right ^ own) & 1, 0) << _lane())
+        own_bits = settle(total(upper, axis=0)[None])
         if rules.regression:
             y = _targets(table, span, tile)
-            on_side = (tile.weight > 0)[None] & (upper[None] == iota(2)[:, None, None])
-            found = jnp.where(on_side[None], jnp.stack([-y, y])[:, None], -jnp.inf).max(axis=2)
-            extremes = extremes.at[:, :, tile.cell].max(found, **UNCHECKED)
-        return Routed(
-            chunks=Chunks(
-                *overwrite(routed.chunks[:2], offset, tile[:2], axis=1),
-                overwrite(routed.chunks.cell, offset, tile.cell),
-            ),
-            upper=overwrite(routed.upper, offset, bits),
-            n_upper=add(routed.n_upper, tile.cell, lax.population_count(bits)),
-            extremes=extremes,
-        )
+            sides = ((tile.weight > 0) & (upper == 0), upper > 0)
+            found = [jnp.where(on, v, -jnp.inf).max(axis=0) for v in (-y, y) for on in sides]
+            extremes = raise_to(extremes, (iota(4)[:, None], tile.cell), jnp.stack(found))
+        n_upper = add(n_upper, tile.cell, lax.population_count(own_bits))
+        return _keep(bits, turn, own_bits), n_upper, extremes
 
-    n_cells = len(span.start)
-    extremes = jnp.full((2, 2, n_cells), -jnp.inf, table.y.dtype) if rules.regression else None
-    return _over_tiles(span, visit, Routed(*scratch, jnp.zeros(n_cells, jnp.int32), extremes))
+    extremes = jnp.full((4, len(span.end)), -jnp.inf, table.y.dtype) if rules.regression else None
+    bits, *sides = _over_tiles(span, visit, (scratch.upper, jnp.zeros_like(span.end), extremes))
+    return Routed(scratch._replace(upper=bits), *sides)
 
 
 def move(chunks: Chunks, span: Span, routed: Routed, start: Array, cell: Array) -> Chunks:
@@ -186,42 +209,36 @@ def move(chunks: Chunks, span: Span, routed: Routed, start: Array, cell: Array) 
 
     A start of -1 drops that side's rows, which have reached a leaf.
     """
-    lane = iota(LANES)[:, None]
-    discard = chunks.cell.shape[0] * LANES - 1
+    discard, side = chunks.row.size - 1, iota(2)[:, None]
     upper_before = running_total(routed.n_upper) - routed.n_upper
-    # A row's place is its side's origin plus the number of the step's rows on that side before it.
-    lower_before = (span.start - span.first_chunk) * LANES - upper_before
-    origin = start * LANES - jnp.stack([lower_before, upper_before])
-    origin = settle(jnp.where(start < 0, -(2**31), origin))
+    # A row's place is its side's origin plus the number of the step's lanes on that side before it.
+    lower_before = span.end - span.count - span.first_chunk * LANES - upper_before
+    origin = start * LANES - jnp.where(side, upper_before[None], lower_before[None])
+    origin = jnp.where(start < 0, -(2**31), origin)
 
-    def visit(offset: Array, state: tuple[Chunks, Array]) -> tuple[Chunks, Array]:
+    def visit(turn: Array, state: tuple[Chunks, Array]) -> tuple[Chunks, Array]:
         chunks, seen = state
-        row, weight = window(routed.chunks[:2], offset, span.tile, axis=1)
-        old_cell, bits = window((routed.chunks.cell, routed.upper), offset, span.tile)
+        tile, bits = _fetch((routed.scratch.chunks, routed.scratch.upper), turn)
         n_upper = settle(lax.population_count(bits))
-        uppers = seen + running_total(n_upper) - n_upper
-        lowers = (offset + iota(span.tile)) * LANES - uppers
-        first = settle(take(origin, iota(2)[:, None], old_cell[None]) + jnp.stack([lowers, uppers]))
-        rank = lax.population_count(bits[None] & ((1 << lane) - 1))
-        place = jnp.where(bits[None] >> lane & 1, first[1:] + rank, first[:1] + lane - rank)
-        place = settle(jnp.where((weight > 0) & (place >= 0), place, discard))
+        uppers = settle(seen + running_total(n_upper[0])[None] - n_upper)
+        lowers = (turn * span.tile + iota(span.tile)[None]) * LANES - uppers
+        first, new_cell = _look_up((origin, cell), side * len(span.end) + tile.cell)
+        first = settle(first + jnp.where(side, uppers, lowers))
+        rank = lax.population_count(bits & ((1 << _lane()) - 1))
+        place = jnp.where(bits >> _lane() & 1, first[1:] + rank, first[:1] + _lane() - rank)
+        place = jnp.where((tile.weight > 0) & (place >= 0), place, discard)
         # Every new chunk receives the last row that some old chunk sends to its side.
-        n_sent = jnp.stack([jnp.sum(weight > 0, axis=0, dtype=jnp.int32) - n_upper, n_upper])
+        n_sent = jnp.where(side, n_upper, total(tile.weight > 0, axis=0)[None] - n_upper)
         last = jnp.where((n_sent > 0) & (first >= 0), first + n_sent - 1, discard)
-        owner = put(chunks.cell, last >> 3, take(cell, iota(2)[:, None], old_cell[None]))
-        return _write(chunks, place, row, weight, owner), uppers[-1] + n_upper[-1]
+        index = (place & (LANES - 1), place >> LANE_BITS)
+        moved = Chunks(
+            put(chunks.row, index, tile.row),
+            put(chunks.weight, index, tile.weight),
+            put(chunks.cell, (0, last >> LANE_BITS), new_cell),
+        )
+        return moved, uppers[0, -1] + n_upper[0, -1]
 
     return _over_tiles(span, visit, (chunks, jnp.int32(0)))[0]
-
-
-def _write(chunks: Chunks, place: Array, row: Array, weight: Array, cell: Array) -> Chunks:
-    index = settle((place & (LANES - 1)) * len(cell) + (place >> 3))
-    shape = chunks.row.shape
-    return Chunks(
-        put(chunks.row.ravel(), index, row).reshape(shape),
-        put(chunks.weight.ravel(), index, weight).reshape(shape),
-        cell,
-    )
 
 
 class RootCells(NamedTuple):
@@ -234,7 +251,7 @@ class RootCells(NamedTuple):
 def count_cells(weights: Array, class_ends: Array) -> RootCells:
     """Count the rows of the roots' cells, given (trees, n) weights that are sorted by class."""
     n_trees, n_rows = weights.shape
-    counted = running_count((weights > 0).ravel())
+    counted = running_total((weights > 0).ravel())
     ends = (class_ends + n_rows * iota(n_trees)[:, None]).ravel()
     through = jnp.where(ends > 0, take(counted, jnp.maximum(ends - 1, 0)), 0)
     return RootCells(counted, jnp.diff(through, prepend=jnp.int32(0)))
@@ -247,9 +264,11 @@ def pack(order: Array, weights: Array, cells: RootCells, place: Array, capacity:
     padding = (chunk_ends - n_chunks) * LANES - (running_total(cells.counts) - cells.counts)
     chunk = iota(min(capacity, chunks_for(weights.size) + len(place)))
     cell = count_below(chunk_ends, chunk + 1)
-    rank = settle(chunk * LANES - take(padding, cell))[None] + iota(LANES)[:, None]
+    rank = settle(chunk * LANES - take(padding, cell))[None] + _lane()
     live = set_positions((weights > 0).ravel(), cells.counted)
     source = settle(take(live, jnp.minimum(rank, weights.size - 1)))
-    used = Chunks(take(order.ravel(), source), take(weights.ravel(), source), take(place, cell))
+    used = Chunks(
+        take(order.ravel(), source), take(weights.ravel(), source), take(place, cell[None])
+    )
     spare = (0, capacity - len(chunk))
-    return jax.tree.map(lambda a: jnp.pad(a, [(0, 0)] * (a.ndim - 1) + [spare]), used)
+    return jax.tree.map(lambda a: jnp.pad(a, [(0, 0), spare]), used)

@@ -1,8 +1,4 @@
-"""Choosing each node's split from histograms.
-
-Histograms are kept by cell: the rows of one class in one node (in regression, all of a node's
-rows). A deep node holds few classes, so the search costs little however many there are in all.
-"""
+"""Choosing each node's split from the histograms of its cells."""
 
 from typing import Any, NamedTuple
 
@@ -11,9 +7,10 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxens import hashing
-from jaxens.arrays import add, iota, running_total, settle, take
+from jaxens.arrays import add, iota, running_total, settle, take, total
 from jaxens.exact import FULL_SCALE, unit_interval
 from jaxens.trees.columns import SPENT, Buckets, pack_range
+from jaxens.trees.grouping import Grouping
 from jaxens.trees.rules import Rules
 
 PAST_ALL_VALUES = 0xFFFE  # the cut that parts missing values from the rest
@@ -60,6 +57,8 @@ class Split(NamedTuple):
     """The best split of each node. A node that has none sends all of its rows left."""
 
     found: Array
+    slot: Array  # which of the drawn columns
+    bucket: Array  # buckets up to this go left
     column: Array
     cut: Array  # codes up to this go left
     resume: Array  # no code lies above the cut and below this
@@ -86,31 +85,31 @@ class _Choice(NamedTuple):
 
 
 def search(
-    histogram: Sums, node_of: Array, buckets: Buckets, seed: Array, mixed: Array, rules: Rules
+    histogram: Sums, cells: Grouping, buckets: Buckets, seed: Array, mixed: Array, rules: Rules
 ) -> Search:
     """Find the best split of each node.
 
     Args:
         histogram: (buckets, drawn, cells) sums.
-        node_of: (cells,) the node of each cell.
+        cells: How the cells make up nodes.
         buckets: (drawn, nodes) what the buckets stand for.
         seed: (nodes,) the source of random thresholds and of tie-breaks.
         mixed: (nodes,) whether the node has anything to separate.
         rules: The tree's settings.
     """
     below = jax.tree.map(running_total, histogram)
-    size = _by_bucket(_by_node(_by_cell(below.size), node_of, len(seed)), rules)
+    size = cells.restore(cells.by_node(cells.arrange(below.size)), rules.n_buckets)
     missing = size[-1] - size[-2]
     first, last = _useful_buckets(size, rules)
     allowed = _candidates(size, first, last, buckets, seed, rules)
-    allowed &= (mixed[None] & (buckets.range != SPENT))[None]
+    allowed = allowed & (mixed[None] & (buckets.range != SPENT))[None]
 
     def choose(missing_left: bool) -> _Choice:
         left = jax.tree.map(_with_missing, below) if missing_left else below
         left_size = _with_missing(size) if missing_left else size
         fits = jnp.minimum(left_size, size[-1:] - left_size) >= rules.min_leaf
-        gain = jnp.where(allowed & fits, _gains(left, node_of, len(seed), rules), -1)
-        return _Choice(*_best(gain, buckets, seed), jnp.full(seed.shape, missing_left))
+        best = _best(_gains(left, cells, rules), allowed & fits, buckets, seed)
+        return _Choice(*best, jnp.full(seed.shape, missing_left))
 
     def try_missing_left(right: _Choice) -> _Choice:
         left = choose(True)
@@ -121,22 +120,11 @@ def search(
     # Giving up on a column that neither split nor narrowed is what ends a node's redraws.
     hopeless = (size[-2] == 0) | ((choice.gain < 0)[None] & (narrowed == buckets.range))
     narrowed = jnp.where(hopeless | (first > last), SPENT, narrowed)
-    sides = _sides(below, node_of, choice)
-    weights = add(jnp.zeros((len(seed), 2), jnp.int32), node_of, sides.weight.T).T
+    sides = _sides(below, cells.node_of, choice)
+    weights = add(
+        jnp.zeros((2, len(seed)), jnp.int32), (iota(2)[:, None], cells.node_of[None]), sides.weight
+    )
     return Search(_describe(choice, size, weights, buckets, narrowed), sides, weights, narrowed)
-
-
-def _by_cell(sums: Array) -> Array:
-    """Lay (buckets, drawn, cells) out with a row for each cell, as whole rows scatter fastest."""
-    return settle(sums.reshape(-1, sums.shape[-1]).T)
-
-
-def _by_node(rows: Array, node_of: Array, n_nodes: int) -> Array:
-    return add(jnp.zeros((n_nodes, rows.shape[1]), rows.dtype), node_of, rows)
-
-
-def _by_bucket(rows: Array, rules: Rules) -> Array:
-    return settle(rows.T).reshape(rules.n_buckets, -1, len(rows))
 
 
 def _with_missing(below: Array) -> Array:
@@ -145,10 +133,10 @@ def _with_missing(below: Array) -> Array:
 
 def _useful_buckets(size: Array, rules: Rules) -> tuple[Array, Array]:
     """Return the first and last bucket outside which no threshold leaves min_leaf on each side."""
-    needed = jnp.maximum(rules.min_leaf - (size[-1:] - size[-2:-1]), 1)
-    first = jnp.sum(size[:-2] < needed, axis=0, dtype=jnp.int32)
-    last = jnp.sum(size[-2:-1] - size[:-2] >= needed, axis=0, dtype=jnp.int32)
-    return first, last
+    needed = settle(jnp.maximum(rules.min_leaf - (size[-1:] - size[-2:-1]), 1))
+    spare = settle(size[-2:-1] - needed)
+    both = total((size[:-2] < needed) * 256 + (size[:-2] <= spare), axis=0)
+    return both >> 8, both & 255
 
 
 def _candidates(
@@ -157,26 +145,27 @@ def _candidates(
     """Flag the buckets after which a threshold is tried."""
     bucket = iota(rules.n_buckets)[:, None, None]
     if not rules.random_thresholds:
-        return jnp.broadcast_to(bucket < rules.n_buckets - 1, size.shape)
+        return bucket < rules.n_buckets - 1
     n_choices = jnp.maximum(last - first, 0) + (size[-1] > size[-2])
     word = hashing.draw(hashing.scramble(seed)[None], buckets.column)
     return bucket == (first + hashing.below(word, n_choices))[None]
 
 
-def _gains(left: Sums, node_of: Array, n_nodes: int, rules: Rules) -> Array:
+def _gains(left: Sums, cells: Grouping, rules: Rules) -> Array:
     """Return each threshold's fall in impurity, as (buckets, drawn, nodes) integers."""
-    weight = _by_cell(left.weight)
-    mass = _by_cell(left.moment) if rules.regression else weight
-    weight = settle(take(_by_node(weight, node_of, n_nodes), node_of))
+    weight = cells.arrange(left.weight)
+    mass = cells.arrange(left.moment) if rules.regression else weight
+    weight = cells.to_cells(cells.by_node(weight))
+    all_mass, all_weight = settle((cells.whole(mass), cells.whole(weight)))
+    inverse = settle(1 / jnp.maximum(all_weight, 1).astype(jnp.float32))
     # Subtracting in integers keeps a light side exact beside a heavy one.
     mass_left, mass_right, weight_left, weight_right = (
-        side.astype(jnp.float32) for sums in (mass, weight) for side in (sums, sums[:, -1:] - sums)
+        side.astype(jnp.float32) for side in (mass, all_mass - mass, weight, all_weight - weight)
     )
-    inverse = 1 / jnp.maximum(weight[:, -1:], 1).astype(jnp.float32)
     if rules.criterion == "entropy":
-        whole = mass[:, -1:].astype(jnp.float32) * inverse
-        gain = _surprise(mass_left, whole * weight_left) + _surprise(
-            mass_right, whole * weight_right
+        share = all_mass.astype(jnp.float32) * inverse
+        gain = _surprise(mass_left, share * weight_left) + _surprise(
+            mass_right, share * weight_right
         )
         gain *= inverse
     else:
@@ -184,34 +173,41 @@ def _gains(left: Sums, node_of: Array, n_nodes: int, rules: Rules) -> Array:
         unit = 1 / FULL_SCALE if rules.regression else inverse
         contrast = (mass_left * weight_right - mass_right * weight_left) * unit
         gain = contrast * contrast / jnp.maximum(weight_left * weight_right, 1)
-    gain = jnp.maximum(gain * FULL_SCALE, 0).astype(jnp.int32)
-    return _by_bucket(_by_node(gain, node_of, n_nodes), rules)
+    gain = settle((gain * FULL_SCALE).astype(jnp.int32))
+    return cells.restore(cells.by_node(gain), rules.n_buckets)
 
 
 def _surprise(mass: Array, expected: Array) -> Array:
     return mass * jnp.log(jnp.where(mass > 0, mass / expected, 1))
 
 
-def _best(gain: Array, buckets: Buckets, seed: Array) -> tuple[Array, Array, Array]:
+def _best(gain: Array, allowed: Array, buckets: Buckets, seed: Array) -> tuple[Array, Array, Array]:
     """Return each node's best gain, drawn slot and bucket. Ties between columns fall at random."""
-    gain = settle(gain)
-    column_best = gain.max(axis=0)
-    best = column_best.max(axis=0)
+    # A float's bits sort as it does, and with the bucket in the low byte a maximum is an argmax.
+    bits = lax.bitcast_convert_type(jnp.maximum(gain, 0).astype(jnp.float32), jnp.int32)
+    ranked = jnp.where(allowed, (bits | 255) - iota(len(gain))[:, None, None], -1)
+    by_column = settle(settle(ranked).max(axis=0))
+    best = settle((by_column >> 8).max(axis=0))
     lots = hashing.draw(seed[None] + 1, buckets.column) | 1
-    slot = jnp.argmax(jnp.where(column_best == best[None], lots, 0), axis=0).astype(jnp.int32)
-    is_best = (gain == best[None, None]) & (iota(gain.shape[1])[:, None] == slot[None])[None]
-    bucket = jnp.where(is_best, iota(len(gain))[:, None, None], len(gain) - 1).min(axis=(0, 1))
-    return best, slot, bucket
+    lots = settle(jnp.where(by_column >> 8 == best[None], lots, 0))
+    slots = jnp.where(lots == lots.max(axis=0)[None], iota(len(lots))[:, None], 0)
+    slot = settle(slots.max(axis=0))
+    bucket = 255 - (take(by_column, slot, iota(len(slot))) & 255)
+    gain = jnp.where(best < 0, -1, lax.bitcast_convert_type(best << 8, jnp.float32))
+    return gain, slot, bucket
 
 
 def _sides(below: Sums, node_of: Array, choice: _Choice) -> Sums:
-    gain, slot, bucket, missing_left = jax.tree.map(lambda a: take(a, node_of), choice)
+    """Return what each cell sends left and right."""
+    last = len(below.weight) - 1
+    bucket = jnp.where(choice.gain < 0, last, choice.bucket)
+    question = take(choice.slot << 9 | bucket << 1 | choice.missing_left, node_of)
+    slot, bucket, missing_left = question >> 9, question >> 1 & 255, question & 1
 
     def both(sums: Array) -> Array:
-        left, present = (take(sums, b, slot, iota(len(slot))) for b in (bucket, len(sums) - 2))
-        whole = sums[-1, 0]
-        left = jnp.where(gain < 0, whole, left + jnp.where(missing_left, whole - present, 0))
-        return jnp.stack([left, whole - left])
+        left, present = (take(sums, b, slot, iota(len(slot))) for b in (bucket, last - 1))
+        left = settle(left + missing_left * (sums[-1, 0] - present))[None]
+        return jnp.where(iota(2)[:, None], sums[-1, :1] - left, left)
 
     return jax.tree.map(both, below._replace(moment=None))
 
@@ -222,13 +218,17 @@ def _describe(
     """Turn chosen buckets into codes."""
     node = iota(len(choice.slot))
     chosen, narrowed = jax.tree.map(lambda a: take(a, choice.slot, node), (buckets, narrowed))
-    size = take(size, iota(len(size))[:, None], choice.slot[None], node[None])
+    size = settle(
+        total(jnp.where((iota(size.shape[1])[:, None] == choice.slot[None])[None], size, 0), axis=1)
+    )
     next_filled = jnp.sum(size <= take(size, choice.bucket, node)[None], axis=0, dtype=jnp.int32)
     found, has_missing = choice.gain >= 0, size[-1] > size[-2]
     parts_values = found & (next_filled < len(size) - 1)
     heavier_right = weights[1] > weights[0]
     return Split(
         found=found,
+        slot=choice.slot,
+        bucket=jnp.where(found, choice.bucket, len(size)),
         column=chosen.column,
         cut=jnp.where(parts_values, chosen.last_code(choice.bucket), PAST_ALL_VALUES),
         resume=jnp.where(parts_values, chosen.first_code(next_filled), PAST_ALL_VALUES + 1),

@@ -10,6 +10,7 @@ from jax import Array, lax
 from jaxens import execution, hashing
 from jaxens.arrays import add, iota, settle, total, window
 from jaxens.trees.columns import SPENT, Buckets, draw_buckets, store_ranges
+from jaxens.trees.grouping import Sparse
 from jaxens.trees.grow import Seedling, is_mixed
 from jaxens.trees.layout import Grown, split_records
 from jaxens.trees.rules import Rules
@@ -40,7 +41,9 @@ def _grow_stump(seedling: Seedling, rules: Rules) -> Grown:
         buckets = draw_buckets(ranges, seed, rules)
         histogram = _count(seedling.codes, buckets, cell, sums, rules)
         mixed = is_mixed(total(histogram.weight[:, 0].any(axis=0))[None], scale)
-        found = search(histogram, jnp.zeros(n_cells, jnp.int32), buckets, seed, mixed, rules)
+        found = search(
+            histogram, Sparse(1, jnp.zeros(n_cells, jnp.int32)), buckets, seed, mixed, rules
+        )
         ranges = store_ranges(ranges, buckets, jnp.full_like(found.narrowed, SPENT))
         again = (mixed & ~found.split.found)[0] & (ranges != SPENT).any()
         return _Attempt(found, ranges, hashing.draw(seed, 0), again)
@@ -75,8 +78,9 @@ def _assemble(found: Search, edges: Array, rules: Rules) -> Grown:
     """Lay out the root and its two leaves, each with a value of its own."""
     split, n_pure = found.split, rules.n_pure_values
     child = jnp.where(split.found, 1, ~n_pure).astype(jnp.int32)
-    root = split_records(split, edges[None], jnp.zeros_like(child), child, jnp.ones(1))
+    root = split_records(split, edges[None], jnp.zeros_like(child), child)
     records = jax.tree.map(lambda field: jnp.pad(field, (0, 2)), root)
     leaves = jnp.where(split.found, ~(n_pure + iota(2)), 0)
+    gains = jnp.where(iota(len(edges)) == split.column, split.gain, 0)
     values = jnp.pad(found.sides.weight, [(n_pure, 0), (0, 0)])
-    return Grown(records._replace(child=jnp.append(child, leaves)), values)
+    return Grown(records._replace(child=jnp.append(child, leaves)), gains, values)

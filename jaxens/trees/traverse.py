@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxens.arrays import iota, take
+from jaxens.arrays import take
 
 if TYPE_CHECKING:
     from jaxens.trees.model import TreeModel

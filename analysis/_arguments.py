@@ -1,5 +1,6 @@
 """Turn what callers pass into checked arrays, and results back into plain numbers."""
 
+from collections.abc import Sequence
 from fractions import Fraction
 from typing import Any, TypeAlias
 
@@ -7,7 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 Floats: TypeAlias = NDArray[np.float64]
-Numbers: TypeAlias = ArrayLike | Fraction | list[Fraction]
+Numbers: TypeAlias = ArrayLike | Fraction | Sequence[float | Fraction]
 
 
 def require(holds: Any, values: Any, rule: str) -> None:

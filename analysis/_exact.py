@@ -7,7 +7,7 @@ from fractions import Fraction
 
 MAX_DIGITS = 50_000
 MAX_PMF_DIGITS = 5_000
-MAX_UNEQUAL_STEPS = 1_000_000
+MAX_UNEQUAL_STEPS = 200_000
 
 
 def check_digits(digits: float, limit: int = MAX_DIGITS) -> None:

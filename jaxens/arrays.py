@@ -96,13 +96,20 @@ def set_positions(flags: Array, counted: Array) -> Array:
     return put(jnp.zeros(size + 1, jnp.int32), places, iota(size))[:size]
 
 
-def count_below(table: Array, values: Array) -> Array:
-    """Count the entries of a sorted table that lie below each value, up to len(table) - 1."""
-    last = len(table) - 1
+def search_tree(table: Array) -> Array:
+    """Lay a sorted table out as a binary heap, whose top levels then share a few cache lines."""
+    height = max(1, (len(table) - 1).bit_length())
+    node = jnp.maximum(iota(1 << height), 1)
+    rank = ((2 * node + 1) << (height + lax.clz(node) - 32)) - (1 << height) - 1
+    return take(table, jnp.minimum(rank, len(table) - 1))
 
-    def halve(count: Array, step: Array) -> tuple[Array, None]:
-        ahead = jnp.minimum(count + step, last)
-        return jnp.where(take(table, ahead - 1) < values, ahead, count), None
 
-    steps = 1 << iota(last.bit_length())[::-1]
-    return lax.scan(halve, jnp.zeros(values.shape, jnp.int32), steps)[0]
+def count_below(tree: Array, values: Array) -> Array:
+    """Count the entries of a `search_tree` below each value, which must not exceed the largest."""
+
+    def descend(_: Array, node: Array) -> Array:
+        return 2 * node + (tree.at[node].get(**UNCHECKED) < values.ravel())
+
+    height = jnp.int32((len(tree) - 1).bit_length())
+    node = lax.fori_loop(jnp.int32(0), height, descend, jnp.ones(values.size, jnp.int32))
+    return node.reshape(values.shape) - len(tree)

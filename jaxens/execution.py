@@ -1,8 +1,9 @@
 """Where work runs: size classes, blocks and threads."""
 
 import contextlib
+import operator
 import os
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextvars import ContextVar
 from typing import Any, NamedTuple, TypeVar
@@ -28,9 +29,9 @@ def _probe() -> Array:
     return jnp.int32(0)
 
 
-def is_staging() -> bool:
-    """Tell whether a surrounding `jit` or `scan` is recording, even on concrete arguments."""
-    return isinstance(_probe(), jax.core.Tracer)
+def is_staging(values: Any) -> bool:
+    """Tell whether work on some values would be traced. A `jit` records even concrete ones."""
+    return is_traced(values) or isinstance(_probe(), jax.core.Tracer)
 
 
 def on_cpu() -> bool:
@@ -110,18 +111,39 @@ def map_blocks(function: Callable[[Any], Any], items: Any, block: int) -> Any:
 class Tuning(NamedTuple):
     """How much work one operation takes on. No tree depends on it."""
 
-    block_rows: int  # members fitted together, times rows
-    block_entries: int  # the same, times columns
+    block_bytes: int  # on a CPU, little enough for the allocator to reuse without page faults
     block_members: int
     draws: int  # of a bootstrap
     histogram_entries: int
     cells: int
     tile_chunks: int
     walkers: int  # members applied together, times rows
+    walkers_per_tile: int  # rows that descend a tree together
+    tally_entries: int  # stumps times the rows that they answer together
 
 
-CPU = Tuning(2**18, 2**26, 32, 2**12, 2**15, 240, 128, 2**13)
-ACCELERATOR = Tuning(2**25, 2**30, 256, 2**24, 2**24, 2**15, 2**17, 2**24)
+CPU = Tuning(
+    block_bytes=24 * 2**20,
+    block_members=64,
+    draws=2**12,
+    histogram_entries=2**16,
+    cells=160,
+    tile_chunks=64,
+    walkers=2**9,
+    walkers_per_tile=64,
+    tally_entries=2**16,
+)
+ACCELERATOR = Tuning(
+    block_bytes=2**32,
+    block_members=256,
+    draws=2**24,
+    histogram_entries=2**24,
+    cells=2**15,
+    tile_chunks=2**17,
+    walkers=2**24,
+    walkers_per_tile=2**24,
+    tally_entries=2**26,
+)
 
 
 def tuning() -> Tuning:
@@ -129,15 +151,30 @@ def tuning() -> Tuning:
     return CPU if on_cpu() else ACCELERATOR
 
 
-def block_size(n_members: int, n_rows: int, n_features: int, n_workers: int = 1) -> int:
-    """Choose how many members to fit together, so that blocks come out even among workers."""
-    limits = tuning()
-    most = min(limits.block_rows // n_rows, limits.block_entries // (n_rows * n_features))
-    n_turns = -(-n_members // (n_workers * max(1, min(most, limits.block_members))))
-    return -(-n_members // (n_workers * n_turns))
+def block_size(n_members: int, member_bytes: int, n_workers: int = 1) -> int:
+    """Choose how many members to fit together, given the working memory of one."""
+    most = min(tuning().block_bytes // member_bytes, tuning().block_members)
+    return -(-n_members // even_parts(n_members, most, n_workers))
 
 
 def members_at_once(n_members: int, n_rows: Any) -> int:
     """Choose how many members to apply together to a number of rows, which may be symbolic."""
     most = max(1, tuning().walkers // max(n_rows, 1)) if isinstance(n_rows, int) else 4
     return -(-n_members // -(-n_members // most))
+
+
+def even_parts(count: int, most: int, n_workers: int | None = None) -> int:
+    """Return into how many parts of at most `most` to cut some work, so that workers finish together."""
+    n_workers = n_workers or thread_count()
+    return min(count, n_workers * -(-count // (n_workers * max(1, most))))
+
+
+def map_parts(
+    compiled: Callable[[Any], Result], indices: Sequence[int], inputs: Any
+) -> list[Result]:
+    """Call a compiled function on each index: on all cores, or in a loop if `inputs` are traced."""
+    array = np.array(indices, np.int32)
+    if not is_staging(inputs):
+        return list(map_threads(compiled, array))
+    stacked = lax.map(compiled, array)
+    return [jax.tree.map(operator.itemgetter(part), stacked) for part in range(len(array))]

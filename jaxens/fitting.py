@@ -58,7 +58,7 @@ def fit(
         accepts_missing=learner.accepts_missing,
         float64=bool(X.dtype == np.float64),
     )
-    if execution.is_traced((learner, key, X, y, weights)) or execution.is_staging():
+    if execution.is_staging((learner, key, X, y, weights)):
         model = _fit_traced(learner, key, X, y, weights, task)
     else:
         model = _fit_plain(learner, key, X, y, weights, task, Progress(progress))
@@ -102,8 +102,9 @@ def _fit_plain(
 ) -> Model:
     # Rows of weight 0 change nothing, and let tables of similar length share compiled programs.
     X, y, weights = (execution.pad_to_size_class(array) for array in (X, y, weights))
-    status, features, y, weights = _admit(learner, X, y, weights, task)
+    status, X, y, weights = _admit(learner, jax.device_put(X), y, weights, task)
     raise_for(status)
+    features = learner.prepare(X, weights, task)
     model = learner.fit_plain(key, features, y, weights, task, progress)
     if caveat := model.caveat():
         warnings.warn(caveat, RuntimeWarning, stacklevel=3)
@@ -114,15 +115,16 @@ def _fit_plain(
 def _fit_traced(
     learner: Learner, key: Array, X: Array, y: Array, weights: Array, task: Task
 ) -> Model:
-    status, features, y, weights = _admit(learner, X, y, weights, task)
+    status, X, y, weights = _admit(learner, X, y, weights, task)
+    features = learner.prepare(X, weights, task)
     return learner.fit(key, features, y, weights, task).replace(status=status)
 
 
 @jax.jit
 def _admit(
     learner: Learner, X: Array, y: Array, weights: Array, task: Task
-) -> tuple[Array, Any, Array, Array]:
-    """Find bad values, replace them with harmless ones, and prepare the features."""
+) -> tuple[Array, Array, Array, Array]:
+    """Find bad values, and replace them with harmless ones."""
     sound = jnp.isfinite(weights) & (weights >= 0)
     weights = jnp.where(sound, weights, 0)
     live = weights > 0
@@ -142,4 +144,4 @@ def _admit(
         no_code = (X >= task.n_levels) | (X > jnp.floor(X))
         found[Fault.CATEGORY] = anywhere(live[:, None] & no_code) & listed
     found |= learner.faults(task.total(jnp.sum(live, dtype=jnp.int32)))
-    return first_fault(found), learner.prepare(X, weights, task), y, weights
+    return first_fault(found), X, y, weights

@@ -97,10 +97,13 @@ class Model(Record):
         """Return each row's likeliest class."""
         return likeliest(self.outputs(X))
 
-    def votes(self, X: Array) -> Array:
-        """Return (n, K) ballots with a 1 for each row's likeliest class."""
-        shape = jax.eval_shape(self.outputs, X)
-        return jax.nn.one_hot(self.labels(X), shape.shape[1], dtype=shape.dtype)
+    def on_columns(self, columns: Array, n_features: int) -> "Model | None":
+        """Optional: a model that predicts the same from a wider X, of which these are its columns."""
+        return None
+
+    def tally(self, X: Array, say: Array, hard: bool) -> Array | None:
+        """Optional: a fast sum of stacked models' outputs (or votes), each times its say."""
+        return None
 
     def for_prediction(self) -> Self:
         """Drop what follows the number of training rows, lest it cause a compilation."""
@@ -155,8 +158,12 @@ class Learner(Record):
         """Optional: flag settings that are traced and bad, or wrong for this many live rows."""
         return {}
 
+    def working_bytes(self, n_rows: int, task: Task) -> int:
+        """Optional: about how much memory one fit needs beyond its features, to size blocks by."""
+        return 4 * n_rows * (task.n_features + 4 * task.n_outputs)
+
     def prepare(self, X: Array, weights: Array, task: Task) -> Any:
-        """Transform X column by column, once for a whole ensemble."""
+        """Transform X column by column, once for a whole ensemble. A plain fit does not jit this."""
         return X
 
     def take_columns(self, features: Any, columns: Array) -> Any:

@@ -87,7 +87,7 @@ def apply(function: RowFunction, model: Any, X: Any, row_axis: int = 0) -> Array
     finite_only = not accepts_missing(model)
     if isinstance(model, Model):
         model = model.for_prediction()
-    if execution.is_traced((model, X)) or execution.is_staging():
+    if execution.is_staging((model, X)):
         return _apply_traced(function, finite_only, row_axis, model, X)
     check(model)
     if finite_only and not np.isfinite(X).all():

@@ -41,11 +41,7 @@ class AdaBoostModel(Ensemble):
 
     def outputs(self, X: Array) -> Array:
         """Return the softmax of each class's summed vote weights."""
-        scores = stacks.sum_over_members(
-            lambda voter: voter[1] * voter[0].votes(X),
-            (self.members, self.vote_weights),
-            X.shape[0],
-        )
+        scores = stacks.tally(self.members, X, self.vote_weights, hard=True)
         return jnp.where(self.vote_weights[0] > 0, jax.nn.softmax(scores), self.class_shares[None])
 
     def importances(self) -> Array:

@@ -64,14 +64,10 @@ class BaggingModel(Ensemble):
     bags: Bags | None = None
     vote: str = static(default="soft")
 
-    def ballot(self, member: Model, X: Array) -> Array:
-        """Return what one member adds to the average."""
-        return member.votes(X) if self.vote == "hard" else member.outputs(X)
-
     def outputs(self, X: Array) -> Array:
         """Return the mean of the members' ballots."""
-        ballot = functools.partial(self.ballot, X=X)
-        return stacks.mean_over_members(ballot, self.members, X.shape[0])
+        equal_say = jnp.ones(self.n_members, jnp.float32)
+        return stacks.tally(self.members, X, equal_say, self.vote == "hard") / self.n_members
 
     def importances(self) -> Array:
         """Return the mean of the members' importances."""
@@ -102,11 +98,16 @@ class Bagging(Wrapper):
         own = {} if self.with_replacement else {Fault.TOO_FEW_ROWS: too_many}
         return self.learner.faults(n_rows) | own
 
+    def _member_bytes(self, n_rows: int, task: Task) -> int:
+        n_drawn = settings.feature_count(self.max_features, task.n_features)
+        copies = 0 if n_drawn == task.n_features else 2 * n_drawn * n_rows
+        return self.learner.working_bytes(n_rows, task.replace(n_features=n_drawn)) + copies
+
     def fit(self, key: Array, features: Any, y: Array, weights: Array, task: Task) -> BaggingModel:
         """Fit the members in a compiled loop over blocks."""
         bags, urn = _open_bags(self, key, weights, task)
         fit_block = functools.partial(_fit_block, self, bags, urn, features, y, task)
-        block = execution.block_size(self.n_members, len(y), task.n_features)
+        block = execution.block_size(self.n_members, self._member_bytes(len(y), task))
         members = execution.map_blocks(fit_block, iota(self.n_members), block)
         return BaggingModel(members, bags, self.vote)
 
@@ -120,7 +121,7 @@ class Bagging(Wrapper):
             _fit_block, self.replace(n_members=0), bags, urn, features, y, task
         )
         block = execution.block_size(
-            self.n_members, len(y), task.n_features, execution.thread_count()
+            self.n_members, self._member_bytes(len(y), task), execution.thread_count()
         )
         indices = [np.arange(t, t + block, dtype=np.int32) for t in range(0, self.n_members, block)]
         blocks = []

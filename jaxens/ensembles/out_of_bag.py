@@ -6,11 +6,11 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
+from jax import Array, lax
 from jax.typing import ArrayLike
 
 from jaxens import execution, inputs, prediction
-from jaxens.arrays import iota
+from jaxens.arrays import add, iota, running_total, set_positions, take, window
 from jaxens.ensembles import stacks
 from jaxens.ensembles.bagging import BaggingModel, Bags
 from jaxens.learner import Task, likeliest
@@ -72,7 +72,9 @@ def _bags(model: Any) -> Bags:
 def _counts(bags: Bags, n_members: int, n_rows: int) -> Array:
     urn = bags.urn(ONE_DEVICE)
     counts = jax.vmap(lambda index: bags.counts(index, urn, ONE_DEVICE)[:n_rows])
-    return execution.map_blocks(counts, iota(n_members), execution.block_size(n_members, n_rows, 1))
+    return execution.map_blocks(
+        counts, iota(n_members), execution.block_size(n_members, 16 * n_rows)
+    )
 
 
 def _outputs(model: Any, X: Any) -> Array:
@@ -84,7 +86,7 @@ def _outputs(model: Any, X: Any) -> Array:
         )
     X = execution.pad_rows(X, len(bags.weights))
     tally = functools.partial(_tally, model.for_prediction(), bags, X)
-    if execution.is_traced((model, X)) or execution.is_staging():
+    if execution.is_staging((model, X)):
         return _mean(model.status, [tally(iota(model.n_members))])[:n_rows]
     check(model)
     share = -(-model.n_members // execution.thread_count())
@@ -98,12 +100,29 @@ def _tally(model: BaggingModel, bags: Bags, X: Array, indices: Array) -> tuple[A
     """Sum the ballots of some members, and count them, on the rows that each left out."""
     urn = bags.urn(ONE_DEVICE)
 
-    def term(index: Array) -> tuple[Array, Array]:
-        left_out = urn.live & (bags.counts(index, urn, ONE_DEVICE) == 0) & (index < model.n_members)
-        ballot = model.ballot(model.member(index), X)
-        return jnp.where(left_out[:, None], ballot, 0), left_out.astype(jnp.int32)
+    n_rows, hard = len(X), model.vote == "hard"
+    tile = -(-n_rows // 5)  # Two tiles hold the 37% of rows that a bootstrap leaves out.
 
-    return stacks.sum_over_members(term, indices, len(X))
+    def add_member(tally: tuple[Array, Array], index: Array) -> tuple[Any, None]:
+        left_out = urn.live & (bags.counts(index, urn, ONE_DEVICE) == 0) & (index < model.n_members)
+        counted = running_total(left_out)
+        listed = jnp.pad(set_positions(left_out, counted), (0, tile))
+        member = model.member(index)
+
+        def add_tile(turn: Array, sums: Array) -> Array:
+            rows = window(listed, turn * tile, tile)
+            wanted = turn * tile + iota(tile) < counted[-1]
+            return add(
+                sums,
+                rows,
+                jnp.where(wanted[:, None], stacks.ballots(member, take(X, rows), hard), 0),
+            )
+
+        sums = lax.fori_loop(jnp.int32(0), (counted[-1] + tile - 1) // tile, add_tile, tally[0])
+        return (sums, tally[1] + left_out), None
+
+    zeros = jnp.zeros_like(jax.eval_shape(model.outputs, X))
+    return lax.scan(add_member, (zeros, jnp.zeros(n_rows, jnp.int32)), indices)[0]
 
 
 @jax.jit

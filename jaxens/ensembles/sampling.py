@@ -11,7 +11,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxens import execution, hashing
-from jaxens.arrays import add, count_below, iota, running_total, settle, take
+from jaxens.arrays import add, count_below, iota, running_total, search_tree, settle, take
 from jaxens.exact import integer_weights
 from jaxens.learner import Task
 
@@ -21,7 +21,8 @@ class Urn(NamedTuple):
 
     live: Array  # (n,) whether a row has positive weight
     rank: Array  # (n,) how many of this device's live rows come before each
-    ends: Array  # (n,) where each row's tickets end
+    ends: Array  # a search tree of where each row's tickets end
+    n_own_tickets: Array
     first_rank: Array  # how many live rows earlier devices hold
     first_ticket: Array
     n_live: Array
@@ -47,7 +48,8 @@ def fill_urn(weights: Array, max_samples: int | float, task: Task) -> Urn:
     return Urn(
         live=live,
         rank=counted - live,
-        ends=ends,
+        ends=search_tree(ends),
+        n_own_tickets=ends[-1],
         first_rank=task.total_before(counted[-1]),
         first_ticket=task.total_before(ends[-1]),
         n_live=n_live,
@@ -72,7 +74,7 @@ def _bootstrap(seeds: Array, urn: Urn) -> Array:
         turn = index * tile + iota(tile)
         ticket = _ticket(seeds, turn, urn.n_tickets) - urn.first_ticket
         ticket = jnp.where(
-            (turn < urn.n_draws) & (ticket >= 0) & (ticket < urn.ends[-1]), ticket, -1
+            (turn < urn.n_draws) & (ticket >= 0) & (ticket < urn.n_own_tickets), ticket, -1
         )
         # With one ticket a row, a ticket is a rank, and no search is needed.
         rank = lax.cond(

@@ -1,6 +1,6 @@
 """Members stacked along a leading axis."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import jax
@@ -64,11 +64,21 @@ class OnColumns(Model):
 
     def outputs(self, X: Array) -> Array:
         """Return the model's outputs on its own columns."""
-        return self.model.outputs(X[:, self.columns])
+        wide = self._widened()
+        return self.model.outputs(X[:, self.columns]) if wide is None else wide.outputs(X)
 
     def labels(self, X: Array) -> Array:
         """Return the model's labels on its own columns."""
-        return self.model.labels(X[:, self.columns])
+        wide = self._widened()
+        return super().labels(X) if wide is None else wide.labels(X)
+
+    def tally(self, X: Array, say: Array, hard: bool) -> Array | None:
+        """Pass on the stacked models' fast sum."""
+        wide = jax.vmap(OnColumns._widened)(self)
+        return None if wide is None else wide.tally(X, say, hard)
+
+    def _widened(self) -> Model | None:
+        return self.model.on_columns(self.columns, len(self.uses))
 
     def importances(self) -> Array:
         """Return the model's importances, with zeros for the other columns."""
@@ -88,34 +98,34 @@ class OnColumns(Model):
         return self.model.caveat()
 
 
-def sum_over_members(term: Callable[[Any], Any], members: Any, n_rows: Any) -> Any:
-    """Add up `term(member)`, a block of members at a time so that memory does not grow with them."""
-    n_members = len(jax.tree.leaves(members)[0])
-    block = execution.members_at_once(n_members, n_rows)
-    n_blocks = -(-n_members // block)
+def ballots(member: Model, X: Array, hard: bool) -> Array:
+    """Return a member's outputs or, in a hard vote, a 1 for each row's likeliest class."""
+    if not hard:
+        return member.outputs(X)
+    shape = jax.eval_shape(member.outputs, X)
+    return jax.nn.one_hot(member.labels(X), shape.shape[1], dtype=shape.dtype)
 
-    def block_sum(index: Any) -> Any:
+
+def tally(members: Any, X: Array, say: Array, hard: bool) -> Array:
+    """Sum the members' ballots, each times its say, in memory that does not grow with them."""
+    fast = members.tally(X, say, hard)
+    if fast is not None:
+        return fast
+    n_members = len(say)
+    block = execution.members_at_once(n_members, X.shape[0])
+
+    def block_sum(index: Any) -> Array:
+        if block == 1:
+            return say[index] * ballots(jax.tree.map(lambda a: a[index], members), X, hard)
         # The last block steps back to stay in bounds, and skips the members it meets again.
         start = jnp.minimum(index * block, n_members - block)
-        fresh = start + iota(block) >= index * block
-        terms = jax.vmap(term)(window(members, start, block))
-        return jax.tree.map(
-            lambda t: jnp.where(jnp.expand_dims(fresh, range(1, t.ndim)), t, 0).sum(
-                0, dtype=t.dtype
-            ),
-            terms,
-        )
+        fresh = jnp.where(start + iota(block) >= index * block, window(say, start, block), 0)
+        own = members if block == n_members else window(members, start, block)
+        return (fresh[:, None, None] * jax.vmap(lambda one: ballots(one, X, hard))(own)).sum(axis=0)
 
-    def accumulate(sums: Any, index: Array) -> tuple[Any, None]:
-        return jax.tree.map(jnp.add, sums, block_sum(index)), None
-
-    zeros = jax.tree.map(jnp.zeros_like, jax.eval_shape(block_sum, 0))
-    return lax.scan(accumulate, zeros, iota(n_blocks))[0]
-
-
-def mean_over_members(term: Callable[[Any], Array], members: Any, n_rows: Any) -> Array:
-    """Average `term(member)`."""
-    return sum_over_members(term, members, n_rows) / len(jax.tree.leaves(members)[0])
+    zeros = jnp.zeros_like(jax.eval_shape(block_sum, 0))
+    indices = iota(-(-n_members // block))
+    return lax.scan(lambda sums, index: (sums + block_sum(index), None), zeros, indices)[0]
 
 
 def to_host(block: Any) -> Any:

@@ -27,6 +27,10 @@ class Wrapper(Learner):
     accepts_categorical = property(lambda self: self.learner.accepts_categorical)
     shards_rows = property(lambda self: self.learner.shards_rows)
 
+    def working_bytes(self, n_rows: int, task: Task) -> int:
+        """Count one member at a time."""
+        return self.learner.working_bytes(n_rows, task) + 16 * n_rows
+
     def prepare(self, X: Array, weights: Array, task: Task) -> Any:
         """Prepare the table once, for all members."""
         return self.learner.prepare(X, weights, task)

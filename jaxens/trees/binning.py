@@ -1,14 +1,28 @@
 """Turning each column's values into small integer codes that keep their order."""
 
+import functools
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxens.arrays import count_below, iota, put, running_total, set_positions, take
+from jaxens import execution
+from jaxens.arrays import (
+    count_below,
+    iota,
+    put,
+    running_total,
+    search_tree,
+    set_positions,
+    take,
+    window,
+)
 from jaxens.learner import Task
 
 SMALLEST_SORT = 2048
+COLUMNS_PER_CACHE_LINE = 16
 
 
 class Column(NamedTuple):
@@ -32,13 +46,38 @@ def midpoint(low: Array, high: Array) -> Array:
     return jnp.where((low <= middle) & (middle < high), middle, low)
 
 
-def bin_columns(X: Array, live: Array, code_type: Any, task: Task) -> Column:
-    """Bin every column of X from its live rows.
+def bin_columns(X: Array, weights: Array, code_type: Any, task: Task) -> Sequence[Column]:
+    """Bin X from its rows of positive weight, in groups of columns that `join_groups` unites.
 
     A column with no more distinct values than the code type can count keeps them all apart,
     however rare. Any other keeps evenly spaced quantiles of a sample.
     """
-    return lax.map(lambda values: _bin_column(values, live, code_type, task), X.T)
+    n_columns = X.shape[1]
+    n_groups = execution.even_parts(n_columns, COLUMNS_PER_CACHE_LINE)
+    width = -(-n_columns // n_groups)
+    starts = [min(start, n_columns - width) for start in range(0, n_columns, width)]
+    bin_group = functools.partial(
+        _bin_group, X, weights, width=width, code_type=code_type, task=task
+    )
+    return execution.map_parts(bin_group, starts, (X, weights))
+
+
+def join_groups(groups: Sequence[Column], n_columns: int) -> Column:
+    """Unite groups of columns, of which the last steps back to be as wide as the others."""
+
+    def join(*parts: Array) -> Array:
+        overlap = sum(map(len, parts)) - n_columns
+        return jnp.concatenate([*parts[:-1], parts[-1][overlap:]])
+
+    return jax.tree.map(join, *groups)
+
+
+@functools.partial(jax.jit, static_argnames=("width", "code_type"))
+def _bin_group(
+    X: Array, weights: Array, start: Array, width: int, code_type: Any, task: Task
+) -> Column:
+    columns = window(lax.stop_gradient(X), start, width, axis=1).T
+    return lax.map(lambda values: _bin_column(values, weights > 0, code_type, task), columns)
 
 
 def _bin_column(values: Array, live: Array, code_type: Any, task: Task) -> Column:
@@ -56,7 +95,9 @@ def _bin_column(values: Array, live: Array, code_type: Any, task: Task) -> Colum
         edges = midpoint(points, jnp.roll(points, -1))
         edges = jnp.where(iota(capacity) < n_values - 1, edges, jnp.inf)
         has_missing = task.total(jnp.any(live & missing).astype(jnp.int32)) > 0
-        return Column(count_below(edges, values), edges, n_values, has_missing), distinct
+        return Column(
+            count_below(search_tree(edges), values), edges, n_values, has_missing
+        ), distinct
 
     def learn_more(state: Any) -> Any:
         _, known, unseen, _ = state

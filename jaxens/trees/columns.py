@@ -80,8 +80,10 @@ def _draw_columns(usable: Array, seed: Array, n_drawn: int) -> tuple[Array, Arra
     """Draw (drawn, nodes) distinct columns, and flag the slots that there were enough for."""
     n_nodes = len(usable)
     # With a bit for each column, a population count stands in for 32 steps of a search.
-    bits = jnp.pad(usable, [(0, 0), (0, -usable.shape[1] % 32)]).reshape(-1, 32).astype(jnp.int32)
-    words = settle(total(settle(bits << iota(32)[None]), axis=1)).reshape(n_nodes, -1).T
+    bits = settle(usable.astype(jnp.int32) << (iota(usable.shape[1]) & 31)[None])
+    if bits.shape[1] > 32:
+        bits = settle(jnp.pad(bits, [(0, 0), (0, -bits.shape[1] % 32)])).reshape(-1, 32)
+    words = settle(total(bits, axis=1)).reshape(n_nodes, -1).T
     counted = running_total(lax.population_count(words))
     rank = _distinct_ranks(counted[-1], seed, n_drawn)
     exists = rank < counted[-1:]

@@ -18,7 +18,7 @@ from jax import Array, lax
 from jaxens import execution, hashing
 from jaxens.arrays import add, iota, put, running_total, settle, take
 from jaxens.trees import frontier, rows
-from jaxens.trees.columns import SPENT, draw_buckets, pack_range, store_ranges
+from jaxens.trees.columns import SPENT, Buckets, draw_buckets, pack_range, store_ranges
 from jaxens.trees.frontier import Batch, Cells, Frontier, Nodes, Pushed, Sizes
 from jaxens.trees.layout import Grown, blank_records, separate, split_records
 from jaxens.trees.rows import Chunks, Routed, Scratch, Table
@@ -187,7 +187,7 @@ def _step(state: _State, block: Seedling, sizes: Sizes, rules: Rules) -> _State:
     span = span._replace(n_chunks=jnp.where(goes_on.any(), span.n_chunks, 0))
     flipped = found.weights[1] > found.weights[0]
     routed = rows.route(scratch, span, table, found.split, flipped, rules)
-    children = _children(batch, found, flipped, ranges, routed, state.n_records, rules)
+    children = _children(batch, found, flipped, buckets, routed, state.n_records, rules)
     state = _record(state, block, batch, found, children, rules)
 
     filled = children.cell_weight > 0
@@ -207,14 +207,14 @@ def _children(
     batch: Batch,
     found: Search,
     flipped: Array,
-    ranges: Array,
+    drawn: Buckets,
     routed: Routed,
     n_records: Array,
     rules: Rules,
 ) -> _Children:
     """Describe both children of each node.
 
-    A node that found no split is its own heavier child, and draws again if any column is left.
+    A node that found no split is its own heavier child, and draws again until no column is left.
     """
     parent, split, n_nodes = batch.nodes, found.split, len(flipped)
     side = iota(2)[:, None]
@@ -246,7 +246,7 @@ def _children(
         scale=scale,
     )
     exists = jnp.concatenate([batch.active, split.found])
-    can_split = is_mixed(nodes.n_cells, scale) & both(split.found | (ranges.min(axis=1) != SPENT))
+    can_split = is_mixed(nodes.n_cells, scale) & both((drawn.range != SPENT).any(axis=0))
     can_split &= (nodes.depth < rules.max_depth) & (summed(sides.size) >= 2 * rules.min_leaf)
     counts = jnp.concatenate([batch.cells.count - routed.n_upper, routed.n_upper])
     cells = Cells(node_of, both(batch.cells.label), counts)

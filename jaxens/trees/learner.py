@@ -1,5 +1,6 @@
 """The decision tree as a learner."""
 
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -13,7 +14,7 @@ from jaxens.exact import integer_weights
 from jaxens.learner import Learner, Task
 from jaxens.records import static
 from jaxens.trees import leaves
-from jaxens.trees.binning import bin_columns, missing_code
+from jaxens.trees.binning import Column, bin_columns, join_groups, missing_code
 from jaxens.trees.categories import UNSEEN, Levels, rank_levels
 from jaxens.trees.columns import pack_range
 from jaxens.trees.grow import MAX_ENTRIES, Seedling, grow
@@ -22,7 +23,6 @@ from jaxens.trees.model import TreeModel
 from jaxens.trees.rules import UNLIMITED, Rules
 from jaxens.trees.splits import TargetScale
 from jaxens.trees.stump import grow_stump
-from jaxens.trees.traverse import value_rows
 
 
 class Binned(NamedTuple):
@@ -63,18 +63,37 @@ class Tree(Learner):
                 f"X has {X.size:,} entries, past the limit of {MAX_ENTRIES:,} on one device; "
                 "spread its rows over a mesh"
             )
-        X = lax.stop_gradient(X)
         code_type = jnp.uint8 if self.max_depth == 1 else jnp.uint16
-        columns = bin_columns(X, weights > 0, code_type, task)
-        is_categorical = jnp.asarray(np.isin(np.arange(X.shape[1]), task.categorical))
-        # A categorical column's codes will be ranks, which are their own values.
-        halves = jnp.arange(columns.edges.shape[1], dtype=X.dtype)[None] + 0.5
-        return Binned(
-            X=X,
-            codes=jnp.moveaxis(columns.codes, 0, self._column_axis),
-            edges=jnp.where(is_categorical[:, None], halves, columns.edges),
-            ranges=pack_range(0, columns.n_values - 1, columns.has_missing),
-            is_categorical=is_categorical,
+        return Binned(X, *self._unite(bin_columns(X, weights, code_type, task), task))
+
+    @jax.jit
+    def _unite(self, groups: Sequence[Column], task: Task) -> tuple[Array, Array, Array, Array]:
+        codes, edges, n_values, has_missing = join_groups(groups, task.n_features)
+        is_categorical = np.isin(np.arange(task.n_features), task.categorical)
+        if task.categorical:
+            # A categorical column's codes will be ranks, which are their own values.
+            halves = jnp.arange(edges.shape[1], dtype=edges.dtype)[None] + 0.5
+            edges = jnp.where(is_categorical[:, None], halves, edges)
+        ranges = pack_range(0, n_values - 1, has_missing)
+        return jnp.moveaxis(codes, 0, self._column_axis), edges, ranges, jnp.asarray(is_categorical)
+
+    def working_bytes(self, n_rows: int, task: Task) -> int:
+        """Count the rows' buffers, the reserved nodes and values, and any recoded table."""
+        rules = self._rules(task)
+        all_rows = n_rows * task.n_shards
+        per_row = 16 if self.max_depth == 1 else 48 + rules.n_drawn
+        per_row += 2 * task.n_features + 16 * len(task.categorical) if task.categorical else 0
+        values = 16 * task.n_outputs * rules.max_own_values(all_rows)
+        return n_rows * per_row + 72 * rules.max_leaves(all_rows) + values
+
+    def _rules(self, task: Task) -> Rules:
+        return Rules(
+            task=task,
+            max_depth=self.max_depth or UNLIMITED,
+            min_leaf=self.min_leaf,
+            n_drawn=settings.feature_count(self.max_features, task.n_features),
+            criterion=self.criterion,
+            random_thresholds=self.random_thresholds,
         )
 
     def take_columns(self, features: Binned, columns: Array) -> Binned:
@@ -84,16 +103,8 @@ class Tree(Learner):
 
     def fit(self, key: Array, features: Binned, y: Array, weights: Array, task: Task) -> TreeModel:
         """Grow the tree."""
-        y, weights = lax.stop_gradient((y, weights))
-        n_features = len(features.ranges)
-        rules = Rules(
-            task=task,
-            max_depth=self.max_depth or UNLIMITED,
-            min_leaf=self.min_leaf,
-            n_drawn=settings.feature_count(self.max_features, n_features),
-            criterion=self.criterion,
-            random_thresholds=self.random_thresholds,
-        )
+        features, y, weights = lax.stop_gradient((features, y, weights))
+        rules = self._rules(task)
         seed, level_seed = hashing.seeds(key, 2)
         units = integer_weights(weights, task)
         scale = _target_scale(y, units, task) if self.regression else None
@@ -102,7 +113,7 @@ class Tree(Learner):
         if task.categorical:
             seedling, levels = self._rank_categories(seedling, features, level_seed, task)
         grown = (grow_stump if self.max_depth == 1 else grow)(seedling, rules)
-        return _finish(grown, levels, features.X, y, weights, task)
+        return _finish(grown, levels, features.X, y, weights, units, task)
 
     def _rank_categories(
         self, seedling: Seedling, features: Binned, seed: Array, task: Task
@@ -135,18 +146,39 @@ def _target_scale(y: Array, weights: Array, task: Task) -> TargetScale:
 
 
 def _finish(
-    grown: Grown, levels: Levels | None, X: Array, y: Array, weights: Array, task: Task
+    grown: Grown,
+    levels: Levels | None,
+    X: Array,
+    y: Array,
+    weights: Array,
+    units: Array,
+    task: Task,
 ) -> TreeModel:
     """Give a grown tree its leaf values and its importances."""
     gains = grown.gains / jnp.where(grown.gains.any(), grown.gains.sum(), 1)
     model = TreeModel(*grown.records, grown.values, gains, levels)
-    if task.n_classes is not None and jnp.issubdtype(weights.dtype, jnp.integer):
-        return model.replace(values=leaves.class_shares(grown.values, X.dtype))
-    # The grower's sums are rounded to the scale of the whole tree, which is too coarse for a leaf.
-    measure = leaves.weighted_means if task.n_classes is None else leaves.weighted_class_shares
-    dtype = y.dtype if task.n_classes is None else X.dtype
-    values = measure(value_rows(model, X), y, weights.astype(dtype), len(grown.values), task)
-    return model.replace(values=values)
+    if task.n_classes is None:
+        means = leaves.weighted_means(
+            model.value_rows(X), y, weights.astype(y.dtype), len(grown.values), task
+        )
+        return model.replace(values=means)
+
+    def from_units() -> Array:
+        return leaves.class_shares(grown.values, X.dtype)
+
+    def from_weights() -> Array:
+        leaf = model.value_rows(X)
+        return leaves.weighted_class_shares(
+            leaf, y, weights.astype(X.dtype), len(grown.values), task
+        )
+
+    if jnp.issubdtype(weights.dtype, jnp.integer):
+        return model.replace(values=from_units())
+    if X.dtype == jnp.float64:
+        return model.replace(values=from_weights())
+    return model.replace(
+        values=lax.cond(leaves.units_suffice(grown.values, units, task), from_units, from_weights)
+    )
 
 
 def tree(

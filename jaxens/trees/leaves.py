@@ -3,7 +3,7 @@
 import jax.numpy as jnp
 from jax import Array
 
-from jaxens.arrays import raise_to, take
+from jaxens.arrays import raise_to, take, total
 from jaxens.exact import segment_sums, unit_interval
 from jaxens.learner import Task
 
@@ -14,6 +14,14 @@ def class_shares(weights: Array, dtype: jnp.dtype) -> Array:
     sums = weights.sum(axis=1, keepdims=True)
     pure = jnp.eye(*weights.shape, dtype=dtype)
     return jnp.where(pure.any(axis=1, keepdims=True), pure, weights / jnp.where(sums > 0, sums, 1))
+
+
+def units_suffice(class_weights: Array, units: Array, task: Task) -> Array:
+    """Tell whether rounding the weights to units moved no leaf's probabilities by over 1e-3."""
+    sums = total(class_weights, axis=1)
+    lightest = jnp.where(sums > 0, sums, jnp.iinfo(jnp.int32).max).min()
+    # Each row is off by less than a unit, except that equal weights are exact.
+    return (task.largest(units.max()) == 1) | (lightest >> 10 >= task.total(total(units > 0)))
 
 
 def weighted_class_shares(

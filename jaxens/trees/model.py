@@ -3,13 +3,17 @@
 from collections.abc import Iterator, Sequence
 from typing import Self
 
+import jax
+import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxens.arrays import take
+from jaxens import execution
+from jaxens.arrays import iota, settle, take
 from jaxens.learner import Model, likeliest
 from jaxens.trees.categories import UNSEEN, Levels
-from jaxens.trees.traverse import value_rows
+from jaxens.trees.layout import Records
+from jaxens.trees.traverse import goes_right, value_rows
 
 SMALLEST_SIZE_CLASS = 256
 
@@ -37,15 +41,54 @@ class TreeModel(Model):
     gains: Array
     levels: Levels | None = None
 
+    @property
+    def records(self) -> Records:
+        """The arrays that describe nodes."""
+        return Records(self.column, self.threshold, self.missing_right, self.child)
+
+    def value_rows(self, X: Array) -> Array:
+        """Return, for each row of X, the row of `values` that its leaf points to."""
+        return value_rows(self.records, self.levels, X)
+
     def outputs(self, X: Array) -> Array:
         """Return the value of each row's leaf."""
-        return take(self.values, value_rows(self, X))
+        return take(self.values, self.value_rows(X))
 
     def labels(self, X: Array) -> Array:
         """Return the likeliest class of each row's leaf."""
         if isinstance(X.shape[0], int) and X.shape[0] < len(self.values):
             return super().labels(X)
-        return take(likeliest(self.values), value_rows(self, X))
+        return take(likeliest(self.values), self.value_rows(X))
+
+    def on_columns(self, columns: Array, n_features: int) -> Self:
+        """Renumber the columns, which is cheaper than copying them out of X."""
+        levels = self.levels
+        if levels is not None:
+            table_of = jnp.full(n_features, -1, jnp.int32).at[columns].set(levels.table_of)
+            levels = levels.replace(table_of=table_of)
+        return self.replace(column=take(columns, self.column), levels=levels)
+
+    def tally(self, X: Array, say: Array, hard: bool) -> Array | None:
+        """Sum stacked stumps as one matrix product of their answers and their leaves."""
+        if self.child.shape[-1] != 3 or not isinstance(X.shape[0], int):
+            return None
+        root = jax.tree.map(lambda field: field[:, :1], self.records)
+        leaves = jnp.where(root.child < 0, root.child, self.child[:, 1:])
+        values = take(self.values, iota(len(leaves))[:, None], ~leaves)
+        if hard:
+            values = jax.nn.one_hot(likeliest(values), values.shape[-1], dtype=values.dtype)
+        values *= say[:, None, None]
+
+        def of_rows(rows: Array) -> Array:
+            right = jax.vmap(goes_right)(root, self.levels, take(settle(rows.T), root.column[:, 0]))
+            sides = jnp.where(right[:, None] == (iota(2) == 1)[None, :, None], 1, 0).astype(
+                values.dtype
+            )
+            return jnp.einsum("tsk,tsn->kn", values, sides, precision="highest").T
+
+        return execution.map_blocks(
+            of_rows, X, max(1, execution.tuning().tally_entries // len(say))
+        )
 
     def importances(self) -> Array:
         """Return each column's share of the fall in impurity."""
@@ -55,9 +98,8 @@ class TreeModel(Model):
         """Cut the arrays to a size class, so that refits share a compiled `predict`."""
         n_nodes = _size_class(self.child.max() + 2)
         n_values = max(_size_class(-self.child.min()), n_nodes // 16, self.values.shape[-1])
-        nodes = ("column", "threshold", "missing_right", "child")
-        cut = {name: getattr(self, name)[..., :n_nodes] for name in nodes}
-        return self.replace(**cut, values=self.values[..., :n_values, :])
+        cut = jax.tree.map(lambda field: field[..., :n_nodes], self.records)
+        return self.replace(**cut._asdict(), values=self.values[..., :n_values, :])
 
     def describe(self, names: Sequence[str]) -> str:
         """Return the tree's rules, a line for each branch and leaf."""

@@ -20,6 +20,7 @@ from jaxens.arrays import (
     put,
     raise_to,
     running_total,
+    search_tree,
     set_positions,
     settle,
     take,
@@ -263,7 +264,7 @@ def pack(order: Array, weights: Array, cells: RootCells, place: Array, capacity:
     chunk_ends = running_total(n_chunks)
     padding = (chunk_ends - n_chunks) * LANES - (running_total(cells.counts) - cells.counts)
     chunk = iota(min(capacity, chunks_for(weights.size) + len(place)))
-    cell = count_below(chunk_ends, chunk + 1)
+    cell = count_below(search_tree(chunk_ends), jnp.minimum(chunk + 1, chunk_ends[-1]))
     rank = settle(chunk * LANES - take(padding, cell))[None] + _lane()
     live = set_positions((weights > 0).ravel(), cells.counted)
     source = settle(take(live, jnp.minimum(rank, weights.size - 1)))

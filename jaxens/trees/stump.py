@@ -1,14 +1,15 @@
 """A tree of one split. No row has to move, so whole columns of codes are counted where they lie."""
 
 import functools
-from typing import Any, NamedTuple
+import math
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxens import execution, hashing
-from jaxens.arrays import add, iota, settle, total, window
+from jaxens.arrays import add, iota, settle, take, total
 from jaxens.trees.columns import SPENT, Buckets, draw_buckets, store_ranges
 from jaxens.trees.grouping import Sparse
 from jaxens.trees.grow import Seedling, is_mixed
@@ -62,16 +63,20 @@ def _grow_stump(seedling: Seedling, rules: Rules) -> Grown:
 
 def _count(codes: Array, buckets: Buckets, cell: Array, sums: Sums, rules: Rules) -> Sums:
     """Fill (buckets, drawn, cells) histograms. A code is its own bucket."""
-    n_cells = rules.task.n_outputs
+    shape = (rules.n_buckets, rules.n_drawn, rules.task.n_outputs)
+    together = 1 if execution.on_cpu() else rules.n_drawn
 
-    def count_column(column: Array) -> Any:
-        index = settle(window(codes, column, 1)[0].astype(jnp.int32) * n_cells + cell)
-        empty = jnp.zeros(rules.n_buckets * n_cells, jnp.int32)
-        return jax.tree.map(lambda s: add(empty, index, s).reshape(-1, n_cells), sums)
+    def count_columns(first: Array, histogram: Sums) -> Sums:
+        slot = first + iota(together)
+        code = take(codes, take(buckets.column[:, 0], slot)).astype(jnp.int32)
+        index = settle((code * shape[1] + slot[:, None]) * shape[2] + cell[None])
+        return jax.tree.map(lambda h, s: add(h, index, s[None]), histogram, sums)
 
-    together = None if execution.on_cpu() else rules.n_drawn
-    histogram = rules.task.total(lax.map(count_column, buckets.column[:, 0], batch_size=together))
-    return jax.tree.map(lambda h: h.swapaxes(0, 1), histogram)
+    empty = jax.tree.map(lambda _: jnp.zeros(math.prod(shape), jnp.int32), sums)
+    histogram = lax.fori_loop(
+        jnp.int32(0), jnp.int32(rules.n_drawn // together), count_columns, empty
+    )
+    return jax.tree.map(lambda h: h.reshape(shape), rules.task.total(histogram))
 
 
 def _assemble(found: Search, edges: Array, rules: Rules) -> Grown:

@@ -1,30 +1,92 @@
 """Sending rows down a tree."""
 
-from typing import TYPE_CHECKING
+from collections.abc import Callable
+from typing import Any
 
+import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxens.arrays import take
+from jaxens import execution
+from jaxens.arrays import iota, settle, take
+from jaxens.trees.layout import Records
 
-if TYPE_CHECKING:
-    from jaxens.trees.model import TreeModel
+# Gives the records of some nodes, in which a leaf is its own left child and never sends a row right.
+LookUp = Callable[[Array], Records]
 
 
-def value_rows(tree: "TreeModel", X: Array) -> Array:
+def value_rows(records: Records, levels: Any, X: Array) -> Array:
     """Return, for each row of X, the row of the tree's value table that its leaf points to."""
-    row = jnp.arange(X.shape[0], dtype=jnp.int32)
+    n_rows, n_nodes = X.shape[0], len(records.child)
+    if n_nodes <= 3:
+        root = jax.tree.map(lambda field: field[:1], records)
+        x = settle(lax.dynamic_index_in_dim(X, root.column[0], axis=1, keepdims=False))
+        left, right = (records.child[min(node, n_nodes - 1)] for node in (1, 2))
+        return ~jnp.where(
+            root.child < 0, root.child, jnp.where(goes_right(root, levels, x), right, left)
+        )
+
+    def look_up(node: Array) -> Records:
+        return _loop_leaves(jax.tree.map(lambda field: take(field, node), records), node)
+
+    row = jnp.arange(n_rows, dtype=jnp.int32)
+    if not isinstance(n_rows, int):  # An exported batch size is symbolic.
+        return ~take(records.child, _walk(look_up, levels, X, row))
+    column_bits = (X.shape[1] - 1).bit_length()
+    worth_packing = 32 * n_rows > n_nodes and n_nodes << (column_bits + 1) <= 2**31
+    fastest = _packed(records, column_bits) if worth_packing else look_up
+    # A tile stops when its own deepest row arrives, which is well before the tree's deepest leaf.
+    tile = execution.tuning().walkers_per_tile
+    return ~take(
+        records.child, execution.map_blocks(lambda r: _walk(fastest, levels, X, r), row, tile)
+    )
+
+
+def goes_right(node: Records, levels: Any, x: Array) -> Array:
+    """Answer each node's question about a value from its column."""
+    if levels is not None:
+        x = levels.rank_of(x, node.column)
+    return jnp.where(jnp.isnan(x), node.missing_right, x > node.threshold)
+
+
+def _loop_leaves(records: Records, node: Array) -> Records:
+    leaf = records.child < 0
+    threshold = jnp.where(leaf, jnp.inf, records.threshold)
+    return Records(
+        records.column,
+        threshold,
+        records.missing_right & ~leaf,
+        jnp.where(leaf, node, records.child),
+    )
+
+
+def _packed(records: Records, column_bits: int) -> LookUp:
+    """Put all but the threshold of a node in one word, which halves the gathers of a step."""
+    column, thresholds, missing_right, child = _loop_leaves(records, iota(len(records.child)))
+    words, thresholds = settle(((child << column_bits | column) << 1 | missing_right, thresholds))
+
+    def look_up(node: Array) -> Records:
+        word, threshold = settle((take(words, node), take(thresholds, node)))
+        column = word >> 1 & ((1 << column_bits) - 1)
+        return Records(column, threshold, word & 1 == 1, word >> (column_bits + 1))
+
+    return look_up
+
+
+def _walk(look_up: LookUp, levels: Any, X: Array, row: Array) -> Array:
+    """Return the leaf of each of some rows."""
 
     def descend(node: Array) -> Array:
-        column, threshold, missing_right, child = (
-            take(field, node)
-            for field in (tree.column, tree.threshold, tree.missing_right, tree.child)
+        records = look_up(node)
+        return settle(
+            records.child + goes_right(records, levels, settle(take(X, row, records.column)))
         )
-        x = take(X, row, column)
-        if tree.levels is not None:
-            x = tree.levels.rank_of(x, column)
-        right = jnp.where(jnp.isnan(x), missing_right, x > threshold)
-        return jnp.where(child < 0, node, child + right)
 
-    node = lax.while_loop(lambda n: (take(tree.child, n) >= 0).any(), descend, jnp.zeros_like(row))
-    return ~take(tree.child, node)
+    def descend_twice(state: tuple[Array, Array]) -> tuple[Array, Array]:
+        once = descend(state[0])
+        twice = descend(once)
+        return twice, (once != twice).any()
+
+    return lax.while_loop(
+        lambda state: state[1], descend_twice, (jnp.zeros_like(row), jnp.bool(True))
+    )[0]

@@ -72,7 +72,9 @@ def draw_buckets(ranges: Array, seed: Array, rules: Rules) -> Buckets:
     span, steps = buckets.high - buckets.low, rules.n_buckets - 2
     # A random stretch keeps the trees of a forest from sharing one grid of thresholds.
     stretch = hashing.below(hashing.draw(~seed[None], column), jnp.maximum(span, 0) >> 3)
-    scale = jnp.where(span > steps, lax.div(steps * ONE, jnp.maximum(span + stretch, 1)), ONE)
+    scale = jnp.where(
+        span > steps, lax.div(jnp.int32(steps * ONE), jnp.maximum(span + stretch, 1)), ONE
+    )
     return buckets._replace(scale=scale)
 
 

@@ -36,6 +36,7 @@ class Seedling(NamedTuple):
     ranges: Array  # (p,)
     y: Array
     weights: Array  # int32
+    weight: Array  # their sum over all devices
     seed: Array
     scale: Any  # a TargetScale, in regression
 
@@ -179,7 +180,15 @@ def _step(state: _State, block: Seedling, sizes: Sizes, rules: Rules) -> _State:
         state.chunks, state.scratch, span, table, buckets, nodes.scale, rules
     )
     may_split = batch.active & is_mixed(nodes.n_cells, nodes.scale)
-    found = search(histogram, batch.grouping, buckets, nodes.seed, may_split, rules)
+    found = search(
+        histogram,
+        batch.grouping,
+        buckets,
+        nodes.seed,
+        may_split,
+        take(block.weight, nodes.tree),
+        rules,
+    )
     ranges = store_ranges(batch.ranges, buckets, found.narrowed)
 
     # Rows whose children are all at the depth limit need not be read again.
@@ -247,7 +256,9 @@ def _children(
     )
     exists = jnp.concatenate([batch.active, split.found])
     can_split = is_mixed(nodes.n_cells, scale) & both((drawn.range != SPENT).any(axis=0))
-    can_split &= (nodes.depth < rules.max_depth) & (summed(sides.size) >= 2 * rules.min_leaf)
+    can_split &= (nodes.depth < rules.max_depth) & (
+        summed(sides.size) >= max(2 * rules.min_leaf, rules.min_split)
+    )
     counts = jnp.concatenate([batch.cells.count - routed.n_upper, routed.n_upper])
     cells = Cells(node_of, both(batch.cells.label), counts)
     return _Children(nodes, cells, sides.weight.ravel(), exists & can_split, exists & ~can_split)

@@ -40,6 +40,8 @@ class Tree(Learner):
 
     max_depth: int | None = static(default=None)
     min_leaf: int = static(default=1)
+    min_split: int = static(default=2)
+    min_leaf_share: float = static(default=0.0)
     max_features: settings.Amount = static(default=None)
     criterion: str = static(default="gini")
     random_thresholds: bool = static(default=False)
@@ -91,6 +93,8 @@ class Tree(Learner):
             task=task,
             max_depth=self.max_depth or UNLIMITED,
             min_leaf=self.min_leaf,
+            min_split=self.min_split,
+            min_leaf_share=self.min_leaf_share,
             n_drawn=settings.feature_count(self.max_features, task.n_features),
             criterion=self.criterion,
             random_thresholds=self.random_thresholds,
@@ -107,8 +111,11 @@ class Tree(Learner):
         rules = self._rules(task)
         seed, level_seed = hashing.seeds(key, 2)
         units = integer_weights(weights, task)
-        scale = _target_scale(y, units, task) if self.regression else None
-        seedling = Seedling(features.codes, features.edges, features.ranges, y, units, seed, scale)
+        weight = task.total(total(units))
+        scale = TargetScale(*_target_range(y, units, task), weight) if self.regression else None
+        seedling = Seedling(
+            features.codes, features.edges, features.ranges, y, units, weight, seed, scale
+        )
         levels = None
         if task.categorical:
             seedling, levels = self._rank_categories(seedling, features, level_seed, task)
@@ -139,10 +146,10 @@ class Tree(Learner):
         return recoded, Levels(jnp.where(flags, counted - 1, -1), ranks)
 
 
-def _target_scale(y: Array, weights: Array, task: Task) -> TargetScale:
+def _target_range(y: Array, weights: Array, task: Task) -> tuple[Array, Array]:
     low = task.smallest(jnp.where(weights > 0, y, jnp.inf).min())
     high = task.largest(jnp.where(weights > 0, y, -jnp.inf).max())
-    return TargetScale(low, high, task.total(total(weights)))
+    return low, high
 
 
 def _finish(
@@ -185,6 +192,8 @@ def tree(
     *,
     max_depth: int | None = None,
     min_leaf: int = 1,
+    min_split: int = 2,
+    min_leaf_share: float = 0.0,
     max_features: settings.Amount = None,
     criterion: str | None = None,
     task: str = "classification",
@@ -195,6 +204,8 @@ def tree(
     Args:
         max_depth: The most splits on a path. By default leaves grow until pure or unsplittable.
         min_leaf: The fewest distinct rows of positive weight in a leaf.
+        min_split: The fewest such rows in a node that is split.
+        min_leaf_share: The least share of the whole weight in a leaf, from 0 to 0.5.
         max_features: How many columns each node draws: a count, a share, "sqrt", "log2", or None
             for all. A node draws again if none of them can split it.
         criterion: "gini" (the default) or "entropy"; in regression, "squared_error".
@@ -202,10 +213,14 @@ def tree(
         random_thresholds: Try one random threshold for each drawn column, as extra trees do.
     """
     settings.one_of("task", task, "classification", "regression")
+    if settings.real("min_leaf_share", min_leaf_share) > 0.5:
+        raise ValueError(f"min_leaf_share must be at most 0.5, not {min_leaf_share}")
     criteria = ("squared_error",) if task == "regression" else ("gini", "entropy")
     return Tree(
         max_depth=None if max_depth is None else settings.whole("max_depth", max_depth),
         min_leaf=settings.whole("min_leaf", min_leaf, most=2**29),
+        min_split=settings.whole("min_split", min_split, least=2),
+        min_leaf_share=float(min_leaf_share),
         max_features=settings.feature_amount(max_features),
         criterion=settings.one_of("criterion", criterion or criteria[0], *criteria),
         random_thresholds=bool(random_thresholds),

@@ -162,7 +162,7 @@ def count(
 
     shape = (rules.n_buckets, n_drawn, len(span.end))
     zeros = jnp.zeros(shape, jnp.int32).ravel()
-    empty = Sums(zeros, zeros if rules.regression else None, zeros if rules.min_leaf > 1 else None)
+    empty = Sums(zeros, zeros if rules.regression else None, zeros if rules.counts_rows else None)
     histogram, scratch = _over_tiles(span, visit, (empty, scratch))
     return jax.tree.map(lambda h: h.reshape(shape), rules.task.total(histogram)), scratch
 

@@ -13,6 +13,8 @@ class Rules(NamedTuple):
     task: Task
     max_depth: int
     min_leaf: int
+    min_split: int
+    min_leaf_share: float
     n_drawn: int  # columns tried at a node
     criterion: str
     random_thresholds: bool
@@ -21,6 +23,11 @@ class Rules(NamedTuple):
     def regression(self) -> bool:
         """Whether targets are real values."""
         return self.task.n_classes is None
+
+    @property
+    def counts_rows(self) -> bool:
+        """Whether distinct rows must be counted. Weights are whole, so they serve for one a side."""
+        return self.min_leaf > 1 or self.min_split > 2
 
     @property
     def n_buckets(self) -> int:

@@ -21,11 +21,11 @@ class Sums(NamedTuple):
 
     weight: Array
     moment: Any = None  # weight times scaled target, in regression
-    rows: Any = None  # distinct rows, when min_leaf needs them
+    rows: Any = None  # distinct rows, when they are counted
 
     @property
     def size(self) -> Array:
-        """What min_leaf is compared with. Weights are whole, so they serve for a minimum of 1."""
+        """What min_leaf and min_split are compared with."""
         return self.weight if self.rows is None else self.rows
 
 
@@ -50,7 +50,7 @@ def row_sums(weight: Array, target: Any, scale: Any, rules: Rules) -> Sums:
         share = weight.astype(jnp.float32) / jnp.maximum(scale.weight, 1).astype(jnp.float32)
         moment = jnp.round(unit_interval(target, scale.low, scale.high) * share * FULL_SCALE)
         moment = moment.astype(jnp.int32)
-    return Sums(weight, moment, (weight > 0).astype(jnp.int32) if rules.min_leaf > 1 else None)
+    return Sums(weight, moment, (weight > 0).astype(jnp.int32) if rules.counts_rows else None)
 
 
 class Split(NamedTuple):
@@ -85,7 +85,13 @@ class _Choice(NamedTuple):
 
 
 def search(
-    histogram: Sums, cells: Grouping, buckets: Buckets, seed: Array, mixed: Array, rules: Rules
+    histogram: Sums,
+    cells: Grouping,
+    buckets: Buckets,
+    seed: Array,
+    mixed: Array,
+    tree_weight: Array,
+    rules: Rules,
 ) -> Search:
     """Find the best split of each node.
 
@@ -95,19 +101,29 @@ def search(
         buckets: (drawn, nodes) what the buckets stand for.
         seed: (nodes,) the source of random thresholds and of tie-breaks.
         mixed: (nodes,) whether the node has anything to separate.
+        tree_weight: (nodes,) the weight of the node's root.
         rules: The tree's settings.
     """
     below = jax.tree.map(running_total, histogram)
-    size = cells.restore(cells.by_node(cells.arrange(below.size)), rules.n_buckets)
+
+    def of_nodes(sums: Array) -> Array:
+        return cells.restore(cells.by_node(cells.arrange(sums)), rules.n_buckets)
+
+    size = of_nodes(below.size)
     missing = size[-1] - size[-2]
     first, last = _useful_buckets(size, rules)
     allowed = _candidates(size, first, last, buckets, seed, rules)
-    allowed = allowed & (mixed[None] & (buckets.range != SPENT))[None]
+    allowed = (
+        allowed
+        & ((mixed & (size[-1, 0] >= rules.min_split))[None] & (buckets.range != SPENT))[None]
+    )
 
     def choose(missing_left: bool) -> _Choice:
         left = jax.tree.map(_with_missing, below) if missing_left else below
-        left_size = _with_missing(size) if missing_left else size
-        fits = jnp.minimum(left_size, size[-1:] - left_size) >= rules.min_leaf
+        fits = _lesser_side(_with_missing(size) if missing_left else size) >= rules.min_leaf
+        if rules.min_leaf_share:
+            least = rules.min_leaf_share * (1 - 1e-6) * tree_weight.astype(jnp.float32)
+            fits &= _lesser_side(of_nodes(left.weight)) >= least[None, None]
         best = _best(_gains(left, cells, rules), allowed & fits, buckets, seed)
         return _Choice(*best, jnp.full(seed.shape, missing_left))
 
@@ -129,6 +145,10 @@ def search(
 
 def _with_missing(below: Array) -> Array:
     return jnp.minimum(below[-2:-1], below) + (below[-1:] - below[-2:-1])
+
+
+def _lesser_side(left: Array) -> Array:
+    return jnp.minimum(left, left[-1:] - left)
 
 
 def _useful_buckets(size: Array, rules: Rules) -> tuple[Array, Array]:

@@ -43,7 +43,13 @@ def _grow_stump(seedling: Seedling, rules: Rules) -> Grown:
         histogram = _count(seedling.codes, buckets, cell, sums, rules)
         mixed = is_mixed(total(histogram.weight[:, 0].any(axis=0))[None], scale)
         found = search(
-            histogram, Sparse(1, jnp.zeros(n_cells, jnp.int32)), buckets, seed, mixed, rules
+            histogram,
+            Sparse(1, jnp.zeros(n_cells, jnp.int32)),
+            buckets,
+            seed,
+            mixed,
+            seedling.weight[None],
+            rules,
         )
         ranges = store_ranges(ranges, buckets, jnp.full_like(found.narrowed, SPENT))
         again = (mixed & ~found.split.found)[0] & (ranges != SPENT).any()

@@ -1,0 +1,247 @@
+"""What all estimators share: reading the data, calling the core, and handing back NumPy."""
+
+import contextlib
+import warnings
+from collections.abc import Callable, Iterator
+from typing import Any, Self
+
+import jax
+import numpy as np
+from joblib import effective_n_jobs
+from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.metrics import accuracy_score, r2_score
+from sklearn.utils import check_array, check_consistent_length, check_random_state
+from sklearn.utils.class_weight import compute_class_weight
+from sklearn.utils.validation import check_is_fitted, validate_data
+
+import jaxens as je
+from jaxens import execution, settings
+from jaxens.sklearn import recipes, tables
+from jaxens.sklearn.encoding import learn_encoding, needs_float64
+from jaxens.storage import on_device
+
+
+class Estimator(BaseEstimator):
+    """A jaxens learner behind scikit-learn's interface.
+
+    Attributes:
+        model_: The fitted jaxens model, which takes what `encode` gives.
+        encoding_: How the columns are read.
+    """
+
+    random_state: Any
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Fit the estimator. If that fails, it stays as it was.
+
+        Args:
+            X: A pandas or polars frame as it comes, an array or a sparse matrix.
+            y: (n,) labels of any type, or real targets.
+            sample_weight: (n,) row weights. A weight of 0 leaves the row out.
+        """
+        before = dict(vars(self))
+        try:
+            for name in fitted_attributes(self):
+                delattr(self, name)
+            self._fit(X, y, sample_weight)
+        except BaseException:
+            self.__dict__ = before
+            raise
+        return self
+
+    def _fit(self, X: Any, y: Any, sample_weight: Any) -> None:
+        table = tables.read_table(X, self)
+        validate_data(self, X, y, skip_check_array=True)
+        y, n_classes = self._read_y(y)
+        check_consistent_length(table.numbers, y)
+        weights = self._weigh(y, _read_weights(sample_weight, len(y)))
+        sample = recipes.Sample(len(y), n_classes, None if weights is None else weights.sum())
+        learner = recipes.learner_for(self, sample, outermost=True)
+        for_trees = learner.accepts_categorical and learner.accepts_missing
+        self.encoding_, rows = learn_encoding(table, weights, self._categorical(), for_trees)
+        live: Any = slice(None) if weights is None else weights > 0
+        wide = needs_float64(rows[live]) or (not n_classes and needs_float64(y[live, None]))
+        wide |= jax.config.jax_enable_x64 and rows.dtype != np.float32
+        rows = _in_precision(rows, wide)
+        key = jax.random.key(check_random_state(self.random_state).randint(2**31 - 1))
+        with self._running(wide), warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "softmax stopped short")
+            self.model_ = je.fit(
+                learner,
+                key,
+                rows,
+                y if n_classes else _in_precision(y, wide),
+                weights=weights,
+                n_classes=n_classes,
+                categorical=list(self.encoding_.levels) if for_trees else None,
+                progress=True if getattr(self, "verbose", 0) else None,
+            )
+            if scoring := getattr(self, "oob_score", False):
+                self._score_out_of_bag(rows, y, scoring if callable(scoring) else None)
+        if (caveat := self.model_.caveat()) and caveat.startswith("softmax stopped short"):
+            advice = "the solver stopped short of the optimum; raise max_iter or tol, or lower C"
+            warnings.warn(advice, ConvergenceWarning, stacklevel=3)
+
+    def _read_y(self, y: Any) -> tuple[np.ndarray, int | None]:
+        return tables.read_targets(y), None
+
+    def _weigh(self, y: np.ndarray, weights: np.ndarray | None) -> np.ndarray | None:
+        return weights
+
+    def _categorical(self) -> set[int]:
+        return set()
+
+    def _score_out_of_bag(self, rows: np.ndarray, y: np.ndarray, scoring: Any) -> None:
+        raise NotImplementedError
+
+    @contextlib.contextmanager
+    def _running(self, wide: bool) -> Iterator[None]:
+        n_jobs = getattr(self, "n_jobs", None)
+        if n_jobs is not None and settings.whole("n_jobs", n_jobs, least=-(2**30)) == 0:
+            raise ValueError("n_jobs must not be 0; use None or -1 for all cores")
+        limit = n_jobs and (n_jobs if n_jobs > 0 else effective_n_jobs(n_jobs))
+        with jax.enable_x64(wide), execution.thread_limit(limit):
+            yield
+
+    def encode(self, X: Any) -> np.ndarray:
+        """Return the (n, p) floats that `model_` takes, for use with `jax.jit` or `jaxens`."""
+        rows = self._read(X)
+        return _in_precision(rows, self.model_.signature.float64)
+
+    def _read(self, X: Any) -> np.ndarray:
+        check_is_fitted(self)
+        table = tables.read_table(X, self)
+        validate_data(self, X, reset=False, skip_check_array=True)
+        return self.encoding_.apply(table)
+
+    def _call(self, function: Callable[..., Any], *arguments: Any) -> np.ndarray:
+        """Return `function(model_, *arguments)`, in the precision that the model was fitted in."""
+        check_is_fitted(self)
+        with self._running(self.model_.signature.float64):
+            return np.asarray(function(self.model_, *arguments))
+
+    @property
+    def encoded_names_(self) -> np.ndarray:
+        """The names of the columns that `encode` gives."""
+        return np.array(self.encoding_.encoded_names(self.n_features_in_), object)
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return hasattr(self, "model_")
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = tags.input_tags.sparse = True
+        return tags
+
+    def __getstate__(self) -> dict[str, Any]:
+        # JAX would narrow a float64 array as it is unpickled.
+        state = dict(super().__getstate__())
+        return state | {"model_": jax.device_get(self.model_)} if "model_" in state else state
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        if "model_" in state:
+            self.model_ = on_device(self.model_)
+
+
+class Classifier(ClassifierMixin, Estimator):
+    """An estimator of classes.
+
+    Attributes:
+        classes_: The sorted labels, in the order of the columns of `predict_proba`.
+    """
+
+    def predict(self, X: Any) -> np.ndarray:
+        """Return each row's likeliest label."""
+        labels = self._call(je.predict, self.encode(X))
+        return self.classes_[labels]
+
+    def predict_proba(self, X: Any) -> np.ndarray:
+        """Return (n, K) class probabilities."""
+        return _as_float64(self._call(je.predict_proba, self.encode(X)))
+
+    def predict_log_proba(self, X: Any) -> np.ndarray:
+        """Return the logarithms of `predict_proba`."""
+        with np.errstate(divide="ignore"):
+            return np.log(self.predict_proba(X))
+
+    @property
+    def n_classes_(self) -> int:
+        """The number of classes."""
+        return len(self.classes_)
+
+    def _read_y(self, y: Any) -> tuple[np.ndarray, int | None]:
+        self.classes_, codes = tables.read_labels(y)
+        return codes, self.n_classes_
+
+    def _weigh(self, y: np.ndarray, weights: np.ndarray | None) -> np.ndarray | None:
+        wanted = getattr(self, "class_weight", None)
+        if wanted == "balanced_subsample" and hasattr(self, "bootstrap"):
+            wanted = None if self.bootstrap else "balanced"
+        if wanted is None:
+            return weights
+        totals = np.bincount(y, weights, self.n_classes_)
+        if wanted == "balanced":
+            factors = totals.sum() / np.count_nonzero(totals) / np.where(totals, totals, np.inf)
+        else:
+            factors = compute_class_weight(wanted, classes=self.classes_, y=self.classes_)
+            settings.real("class_weight", factors)
+        return factors[y] * (1 if weights is None else weights)
+
+    def _score_out_of_bag(self, rows: np.ndarray, y: np.ndarray, scoring: Any) -> None:
+        shares = _as_float64(np.asarray(je.oob_predict_proba(self.model_, rows)))
+        self.oob_decision_function_ = shares
+        counted = _counted(shares[:, 0])
+        truth, predicted = y[counted], shares[counted].argmax(axis=1)
+        self.oob_score_ = float((scoring or accuracy_score)(truth, predicted))
+
+
+class Regressor(RegressorMixin, Estimator):
+    """An estimator of real values."""
+
+    def predict(self, X: Any) -> np.ndarray:
+        """Return each row's predicted value."""
+        return self._call(je.predict, self.encode(X)).astype(np.float64)
+
+    def _score_out_of_bag(self, rows: np.ndarray, y: np.ndarray, scoring: Any) -> None:
+        self.oob_prediction_ = np.asarray(je.oob_predict(self.model_, rows)).astype(np.float64)
+        counted = _counted(self.oob_prediction_)
+        self.oob_score_ = float((scoring or r2_score)(y[counted], self.oob_prediction_[counted]))
+
+
+def fitted_attributes(estimator: Any) -> dict[str, Any]:
+    """Return what a fit has set."""
+    return {k: v for k, v in vars(estimator).items() if k.endswith("_") and not k.startswith("_")}
+
+
+def _read_weights(weights: Any, n_rows: int) -> np.ndarray | None:
+    if weights is None:
+        return None
+    if np.isscalar(weights):
+        weights = np.full(n_rows, weights)
+    options = {"ensure_2d": False, "ensure_non_negative": True, "input_name": "sample_weight"}
+    weights = check_array(weights, dtype=np.float64, **options)
+    if weights.shape != (n_rows,):
+        raise ValueError(f"sample_weight must have shape ({n_rows},), not {weights.shape}")
+    if not weights.any():
+        raise ValueError("every sample weight is zero; give at least one row a positive weight")
+    return weights
+
+
+def _in_precision(array: np.ndarray, wide: bool) -> np.ndarray:
+    with np.errstate(over="ignore"):  # Trees put infinity on the right side of any threshold.
+        return array.astype(np.float64 if wide else np.float32, copy=False)
+
+
+def _as_float64(shares: np.ndarray) -> np.ndarray:
+    """Widen probabilities, so that they sum to 1 as closely as scikit-learn's metrics demand."""
+    shares = shares.astype(np.float64)
+    shares /= np.einsum("ij->i", shares)[:, None]
+    return shares
+
+
+def _counted(estimates: np.ndarray) -> np.ndarray:
+    if np.isnan(estimates).all():
+        raise ValueError("oob_score needs a row that is out of some bag; raise n_estimators")
+    return ~np.isnan(estimates)

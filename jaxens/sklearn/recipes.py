@@ -1,0 +1,195 @@
+"""From an estimator's parameters to a learner. A parameter that is not used here is refused."""
+
+import inspect
+import math
+import numbers
+import warnings
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax.numpy as jnp
+import numpy as np
+import sklearn.ensemble
+import sklearn.linear_model
+import sklearn.tree
+from jax import Array
+
+import jaxens as je
+from jaxens import settings
+from jaxens.ensembles.wrapper import MAX_MEMBERS, Wrapper
+
+Parameters = dict[str, Any]
+
+# These change no model. Inside an ensemble, members draw their randomness from its key.
+NEUTRAL = ("n_jobs", "random_state", "verbose")
+# The estimator itself acts on these, which it can do only as the outermost one.
+OUTERMOST = ("categorical_features", "class_weight", "oob_score")
+FEW_DRAWS = 10
+
+
+class Sample(NamedTuple):
+    """What some parameters are relative to."""
+
+    n_rows: int
+    n_classes: int | None
+    total_weight: float | None  # None if the rows have no weights
+
+
+class Balanced(Wrapper):
+    """Gives each class the same total weight in one member's sample."""
+
+    def fit(self, key: Array, features: Any, y: Array, weights: Array, task: je.Task) -> je.Model:
+        """Fit the member on weights divided by their class's total."""
+        totals = task.total(jnp.zeros(task.n_outputs, weights.dtype).at[y].add(weights))
+        return self.learner.fit(key, features, y, weights / jnp.maximum(totals[y], 1), task)
+
+
+def learner_for(estimator: Any, sample: Sample, *, outermost: bool = False) -> je.Learner:
+    """Translate one of our estimators, or one of scikit-learn's that is given as a member."""
+    if isinstance(estimator, je.Learner):
+        return estimator
+    ours = [cls for cls in type(estimator).__mro__ if cls.__module__.startswith("jaxens.sklearn")]
+    cls = ours[0] if ours else type(estimator)
+    if not (ours or cls in MEMBER_TYPES):
+        raise ValueError(
+            f"estimator={estimator!r} is not supported; pass a jaxens learner or classifier, or "
+            f"scikit-learn's {', '.join(member.__name__ for member in MEMBER_TYPES)}"
+        )
+    defaults = inspect.signature(cls).parameters
+    unused = {name: getattr(estimator, name) for name in defaults if name not in NEUTRAL}
+    learner = BUILDERS[cls.__name__](unused, sample)
+    for name, value in unused.items():
+        if not (outermost and name in OUTERMOST):
+            _only(name, value, defaults[name].default)
+    return learner
+
+
+def _only(name: str, value: Any, *supported: Any) -> Any:
+    if not any(np.ndim(value) == 0 and value == choice for choice in supported):
+        choices = " or ".join(map(repr, supported))
+        raise ValueError(f"{name}={value!r} is not supported by jaxens; use {choices}")
+    return value
+
+
+def _rows(name: str, value: Any, sample: Sample, least: int = 1) -> int:
+    """Turn a count or a share of the rows into a count."""
+    amount = settings.count_or_share(name, value)
+    count = amount if isinstance(amount, int) else max(least, math.ceil(amount * sample.n_rows))
+    return settings.whole(name, count, least=least)
+
+
+def _tree(unused: Parameters, sample: Sample, random_thresholds: bool = False) -> je.Learner:
+    min_leaf = _rows("min_samples_leaf", unused.pop("min_samples_leaf"), sample)
+    if _rows("min_samples_split", unused["min_samples_split"], sample, 2) <= 2 * min_leaf:
+        del unused["min_samples_split"]  # min_samples_leaf implies it.
+    splitter = _only("splitter", unused.pop("splitter", "best"), "best", "random")
+    criterion = unused.pop("criterion")
+    return je.tree(
+        max_depth=unused.pop("max_depth"),
+        min_leaf=min_leaf,
+        max_features=unused.pop("max_features"),
+        criterion="entropy" if criterion == "log_loss" else criterion,
+        task="classification" if sample.n_classes else "regression",
+        random_thresholds=random_thresholds or splitter == "random",
+    )
+
+
+def _draws(value: Any, sample: Sample) -> int | float:
+    """Translate max_samples, which as a float is a share of the rows' total weight."""
+    if value is None:
+        return 1.0
+    if isinstance(value, numbers.Integral):
+        return settings.whole("max_samples", value)
+    share = settings.real("max_samples", value, positive=True)
+    if sample.total_weight is None and share <= 1:
+        return share
+    count = max(1, int(share * (sample.total_weight or sample.n_rows)))
+    if count < min(FEW_DRAWS, share * sample.n_rows - 1):
+        warnings.warn(
+            f"max_samples={value} is a share of the total weight, and so gives only {count} "
+            "draws; pass a count",
+            stacklevel=2,
+        )
+    return count
+
+
+def _bagged(member: je.Learner, unused: Parameters, sample: Sample, **options: Any) -> je.Learner:
+    bootstrap = bool(settings.one_of("bootstrap", unused.pop("bootstrap"), True, False))
+    if unused["oob_score"] and not bootstrap:
+        raise ValueError("oob_score needs bootstrap=True")
+    count = settings.whole("n_estimators", unused.pop("n_estimators"), most=MAX_MEMBERS)
+    draws = _draws(unused.pop("max_samples"), sample)
+    return je.bagging(member, count, max_samples=draws, replace=bootstrap, **options)
+
+
+def _forest(unused: Parameters, sample: Sample, random_thresholds: bool = False) -> je.Learner:
+    if unused["max_samples"] is not None and not unused["bootstrap"]:
+        raise ValueError("max_samples needs bootstrap=True")
+    member = _tree(unused, sample, random_thresholds)
+    if unused["bootstrap"] and unused.get("class_weight") == "balanced_subsample":
+        member = Balanced(member)
+    return _bagged(member, unused, sample)
+
+
+def _extra_trees(unused: Parameters, sample: Sample) -> je.Learner:
+    return _forest(unused, sample, random_thresholds=True)
+
+
+def _member(unused: Parameters, sample: Sample, default: je.Learner) -> je.Learner:
+    estimator = unused.pop("estimator")
+    member = default if estimator is None else learner_for(estimator, sample)
+    if member.regression:
+        raise ValueError(f"estimator={estimator!r} is for regression; pass a classifier")
+    return member
+
+
+def _bagging(unused: Parameters, sample: Sample) -> je.Learner:
+    member = _member(unused, sample, je.tree())
+    return _bagged(member, unused, sample, max_features=unused.pop("max_features"))
+
+
+def _adaboost(unused: Parameters, sample: Sample) -> je.Learner:
+    count = settings.whole("n_estimators", unused.pop("n_estimators"), most=MAX_MEMBERS)
+    member = _member(unused, sample, je.stump())
+    return je.adaboost(member, count, learning_rate=unused.pop("learning_rate"))
+
+
+def _logistic(unused: Parameters, sample: Sample) -> je.Learner:
+    # scikit-learn 1.10 replaced C by its inverse, alpha, and marks a parameter it drops so.
+    given = {name: unused.pop(name, "deprecated") for name in ("C", "alpha", "penalty")}
+    given = {name: value for name, value in given.items() if value != "deprecated"}
+    C, alpha = given.get("C", 1.0), settings.real("alpha", given.get("alpha", 1.0))
+    if C != 1 and alpha != 1:
+        raise ValueError("set C or its inverse alpha, not both")
+    l2 = 0.0 if np.inf == C else alpha / settings.real("C", C, positive=True)
+    if _only("penalty", given.get("penalty", "l2"), "l2", None) is None:
+        l2 = 0.0
+    _only("solver", unused.pop("solver"), "lbfgs", "auto")
+    return je.softmax(
+        # Two classes share one vector of coefficients in scikit-learn, and have half each here.
+        l2=2 * l2 if sample.n_classes == 2 else l2,
+        max_steps=settings.whole("max_iter", unused.pop("max_iter")),
+        tol=unused.pop("tol"),
+    )
+
+
+BUILDERS: dict[str, Callable[[Parameters, Sample], je.Learner]] = {
+    "AdaBoostClassifier": _adaboost,
+    "BaggingClassifier": _bagging,
+    "DecisionTreeClassifier": _tree,
+    "ExtraTreeClassifier": _tree,
+    "ExtraTreesClassifier": _extra_trees,
+    "ExtraTreesRegressor": _extra_trees,
+    "LogisticRegression": _logistic,
+    "RandomForestClassifier": _forest,
+    "RandomForestRegressor": _forest,
+}
+MEMBER_TYPES = (
+    sklearn.tree.DecisionTreeClassifier,
+    sklearn.tree.ExtraTreeClassifier,
+    sklearn.linear_model.LogisticRegression,
+    sklearn.ensemble.RandomForestClassifier,
+    sklearn.ensemble.ExtraTreesClassifier,
+    sklearn.ensemble.BaggingClassifier,
+    sklearn.ensemble.AdaBoostClassifier,
+)

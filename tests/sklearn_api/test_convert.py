@@ -1,0 +1,114 @@
+"""`from_sklearn`, against the estimator that it converts."""
+
+import jax
+import numpy as np
+import pytest
+from sklearn import ensemble, linear_model, tree
+from sklearn.base import is_regressor
+from sklearn.exceptions import NotFittedError
+
+import jaxens as je
+
+RNG = np.random.default_rng(0)
+X = RNG.normal(size=(200, 4)) * [1, 1e-3, 1e6, 1]
+Y = (X[:, 0] + RNG.normal(size=200) > 0) + (X[:, 1] > 0).astype(int)
+HOLES = np.where(RNG.random(X.shape) < [0.2, 0.2, 0, 0], np.nan, X)
+
+TREES = [
+    tree.DecisionTreeClassifier(random_state=0),
+    tree.DecisionTreeRegressor(max_leaf_nodes=20, random_state=0),
+    tree.ExtraTreeClassifier(max_depth=5, class_weight="balanced", random_state=0),
+    ensemble.RandomForestClassifier(5, min_samples_leaf=2, random_state=0),
+    ensemble.RandomForestRegressor(5, random_state=0),
+    ensemble.ExtraTreesClassifier(5, random_state=0),
+    ensemble.ExtraTreesRegressor(5, random_state=0),
+]
+
+
+def hard_rows(estimator):
+    """Return rows on thresholds, on the floats around them, and with NaN in any column."""
+    rng = np.random.default_rng(1)
+    nodes = [member.tree_ for member in getattr(estimator, "estimators_", [estimator])]
+    columns = []
+    for j in range(X.shape[1]):
+        exact = np.concatenate([X[:5, j], *(n.threshold[n.feature == j] for n in nodes)])
+        exact = exact[np.isfinite(exact)]
+        near = exact.astype(np.float32)
+        around = [np.nextafter(near, np.float32(side)).astype(float) for side in (-np.inf, np.inf)]
+        halfway = [(near + side) / 2 for side in around]
+        columns.append(rng.choice(np.concatenate([exact, near, *around, *halfway]), 4000))
+    rows = np.column_stack(columns)
+    return np.where(rng.random(rows.shape) < 0.1, np.nan, rows)
+
+
+def assert_agrees(estimator, rows, wrap=lambda function: function):
+    model = je.from_sklearn(estimator)
+    name = "predict" if is_regressor(estimator) else "predict_proba"
+    found = wrap(getattr(je, name))(model, rows)
+    np.testing.assert_allclose(found, getattr(estimator, name)(rows), rtol=1e-5, atol=1e-5)
+    return model
+
+
+@pytest.mark.parametrize("estimator", TREES, ids=lambda estimator: type(estimator).__name__)
+def test_trees_agree_on_thresholds_and_gaps(estimator, tmp_path):
+    model = assert_agrees(estimator.fit(HOLES, Y), hard_rows(estimator), jax.jit)
+    np.testing.assert_allclose(
+        je.feature_importances(model), estimator.feature_importances_, atol=1e-5
+    )
+    je.save(model, tmp_path / "model")
+    assert jax.tree.all(jax.tree.map(np.array_equal, je.load(tmp_path / "model"), model))
+
+
+def test_float64_rows_are_rounded_as_scikit_learn_rounds_them():
+    forest = ensemble.RandomForestClassifier(5, random_state=0).fit(HOLES, Y)
+    with jax.enable_x64(True):
+        assert_agrees(forest, hard_rows(forest))
+
+
+def test_a_tree_that_is_one_leaf_of_one_class():
+    assert_agrees(tree.DecisionTreeClassifier().fit(X, np.zeros(len(X))), X)
+
+
+def test_a_converted_forest_has_members_but_no_bags():
+    forest = ensemble.RandomForestClassifier(3, random_state=0).fit(X, Y)
+    model = je.from_sklearn(forest)
+    assert model.bags is None
+    np.testing.assert_array_equal(
+        je.member_predictions(model, X), [member.predict(X) for member in forest.estimators_]
+    )
+    with pytest.raises(TypeError, match="bags"):
+        je.inbag_counts(model)
+
+
+@pytest.mark.parametrize("labels", [np.array(list("cab"))[Y], Y > 0], ids=["three", "two"])
+@pytest.mark.parametrize("fit_intercept", [True, False])
+def test_logistic_regression_agrees(labels, fit_intercept, tmp_path):
+    rows = X / X.std(axis=0) + 3
+    estimator = linear_model.LogisticRegression(fit_intercept=fit_intercept).fit(rows, labels)
+    model = assert_agrees(estimator, rows)
+    np.testing.assert_array_equal(
+        estimator.classes_[je.predict(model, rows)], estimator.predict(rows)
+    )
+    je.save(assert_agrees(estimator.sparsify(), rows), tmp_path / "model")
+    with pytest.raises(ValueError, match="NaN"):
+        je.predict(model, HOLES)
+
+
+def test_what_cannot_be_converted_is_refused():
+    with pytest.raises(TypeError, match="not a GradientBoostingClassifier"):
+        je.from_sklearn(ensemble.GradientBoostingClassifier())
+    with pytest.raises(NotFittedError):
+        je.from_sklearn(ensemble.RandomForestClassifier())
+    with pytest.raises(ValueError, match="several outputs"):
+        je.from_sklearn(tree.DecisionTreeRegressor().fit(X, X))
+    with pytest.raises(ValueError, match="too large for float32"):
+        je.from_sklearn(tree.DecisionTreeRegressor().fit(X, Y * 1e40))
+
+
+def test_categorical_splits_are_refused():
+    estimator = tree.DecisionTreeClassifier()
+    if "categorical_features" not in estimator.get_params():
+        pytest.skip("this scikit-learn has no categorical splits")
+    estimator.set_params(categorical_features=[0]).fit(Y[:, None], Y == 1)
+    with pytest.raises(ValueError, match="categorical_features"):
+        je.from_sklearn(estimator)

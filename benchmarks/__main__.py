@@ -73,7 +73,7 @@ def main() -> None:
     for name, suite in suites.items():
         if figures := results.read(options.results, name):
             print(f"\n## {name.replace('_', ' ').capitalize()}")
-            for block in (*suite.report(figures), *results.failures(figures)):
+            for block in filter(None, [*suite.report(figures), *results.failures(figures)]):
                 print(f"\n{block}")
 
 

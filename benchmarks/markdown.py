@@ -11,8 +11,9 @@ NOT_RUN = {"absent": "not run"}
 
 
 def table(title: str, header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
+    """Lay out a table under a heading, or nothing if it has no rows."""
     lines = ["| " + " | ".join(row) + " |" for row in (header, ["---"] * len(header), *rows)]
-    return "\n".join([f"### {title}\n", *lines])
+    return "\n".join([f"### {title}\n", *lines]) if lines[2:] else ""
 
 
 def duration(seconds: float) -> str:

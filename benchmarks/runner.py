@@ -107,4 +107,10 @@ def _new_worker() -> ProcessPoolExecutor:
 def _work(run: Callable[[Any, Effort], Figures], path: Path, effort: Effort) -> Figures:
     with path.open("rb") as file:
         table = pickle.load(file)
-    return run(table, effort)
+    try:
+        return run(table, effort)
+    finally:
+        if multiprocessing.active_children():  # joblib's idle workers would hold up our exit.
+            from joblib.externals.loky import get_reusable_executor
+
+            get_reusable_executor(reuse=True).terminate()

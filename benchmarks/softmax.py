@@ -6,7 +6,7 @@ import numpy as np
 from scipy.special import logsumexp
 from threadpoolctl import threadpool_limits
 
-from benchmarks.contestants import N_CORES, OURS, SKLEARN, Contestant, Job, enter, matching_l2
+from benchmarks.contestants import N_CORES, SKLEARN, Contestant, Job, enter, matching_l2
 from benchmarks.stopwatch import Effort, Figures
 from benchmarks.tables import Table
 from benchmarks.trials import timed_fits
@@ -23,7 +23,7 @@ def objective(contestant: Contestant, model: Any) -> float:
 
 
 def fit(name: str, job: Job, table: Table, effort: Effort, **solver_options: Any) -> Figures:
-    """Time a fit and give its objective. The options are those of a peer's estimator."""
+    """Time a fit and give its objective. The options are those of scikit-learn's estimator."""
     contestant: Any = enter(name, job, table)
     contestant.solver_options = solver_options
     figures, model = timed_fits(contestant, effort)
@@ -36,9 +36,9 @@ def newton_solver(table: Table) -> str:
 
 
 def fit_at_best(name: str, job: Job, table: Table, effort: Effort) -> Figures:
-    """Let a peer run to its own tolerance, and scikit-learn with its fastest solver and threads."""
+    """Let scikit-learn run to its own tolerance, with its fastest solver and thread count."""
     if name != SKLEARN:
-        return fit(name, job, table, effort, **({} if name == OURS else {"max_iter": 10_000}))
+        return fit(name, job, table, effort)
     enter(name, job, table)  # The limits apply only to libraries that are already loaded.
     effort, tried = effort._replace(budget=effort.budget / 2), []
     for solver in dict.fromkeys(["lbfgs", "newton-cg", newton_solver(table)]):

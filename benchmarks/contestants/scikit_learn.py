@@ -15,7 +15,6 @@ warnings.simplefilter("ignore", ConvergenceWarning)
 
 class Entry(Contestant):
     forests: Any = ensemble
-    linear: Any = linear_model
     solver_options: Any = MappingProxyType({})
 
     def fit(self, seed: int) -> Any:
@@ -27,7 +26,7 @@ class Entry(Contestant):
             return ensemble.AdaBoostClassifier(n_estimators=n_members, random_state=seed)
         if not kind.endswith("softmax"):
             return self._forest(seed)
-        softmax = self.linear.LogisticRegression(**self.solver_options)
+        softmax = linear_model.LogisticRegression(**self.solver_options)
         if kind == "softmax":
             return softmax
         return ensemble.BaggingClassifier(softmax, n_members, n_jobs=-1, random_state=seed)

@@ -1,5 +1,6 @@
 """Yggdrasil Decision Forests."""
 
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -48,6 +49,10 @@ class Entry(Contestant):
 
     def importances(self, model: Any) -> Any:
         return model.variable_importances()["SUM_SCORE"]
+
+    def save_and_load(self, model: Any, path: Path) -> Any:
+        path.write_bytes(model.serialize())
+        return ydf.deserialize_model(path.read_bytes())
 
     def permutation_importances(self, model: Any) -> Any:
         return model.analyze(

@@ -65,7 +65,8 @@ def trials(options: Namespace) -> Iterator[Trial]:
         for label, (run, kind, flavour) in FEATURES.items():
             source, job = tables.generated(options, n_rows, flavour), Job(kind, n_members)
             for name in (OURS, SKLEARN) if run is from_sklearn else MODULES:
-                yield Trial(label, source, name, partial(run, name, job), fresh=name == OURS)
+                fresh = name == OURS and run is fit  # The others share one forest's compilation.
+                yield Trial(label, source, name, partial(run, name, job), fresh)
     if options.folder:  # Many classes make the largest files.
         for name in (OURS, SKLEARN):
             run = partial(after_fit, name, Job("forest"))

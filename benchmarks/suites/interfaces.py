@@ -103,8 +103,7 @@ def report(results: Results) -> Iterator[str]:
         ]
         limit = f"{'CPU' if interface.clock == 'cpu' else 'Wall'} at most {interface.limit}x"
         header = ["Job", "Table", "Time", "Baseline", "Wall ratio", "CPU ratio", limit]
-        if rows:
-            yield markdown.table(interface.title, header, rows)
+        yield markdown.table(interface.title, header, rows)
 
 
 def _columns(interface: Interface) -> list[markdown.Show]:

@@ -26,7 +26,7 @@ LARGE = {
     "10_trees_of_depth_8": (Job("forest", 10, 8), 10_000_000, [OURS]),
 }
 COUNTS = {"count_stump": 1, "count_tree": 2}  # Stumps and deeper trees have their own histograms.
-MANY, FEW, OTHER = 2**24 + 2**20, 1001, 2**20
+MANY, FEW, OTHER = 2**24 + 2**20, 1000, 2**20
 
 
 def trials(options: Namespace) -> Iterator[Trial]:

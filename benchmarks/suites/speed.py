@@ -7,7 +7,7 @@ from functools import partial
 from typing import NamedTuple
 
 from benchmarks import markdown, softmax, tables
-from benchmarks.contestants import JOBS, MODULES, ONEDAL, OURS, SKLEARN, XGBOOST, Job, enter
+from benchmarks.contestants import JOBS, MODULES, OURS, SKLEARN, XGBOOST, Job, enter
 from benchmarks.results import Contest, Results
 from benchmarks.runner import Trial
 from benchmarks.stopwatch import Effort, Figures, measure
@@ -17,7 +17,7 @@ FORESTS = ("stumps", "stump_forest", "depth_8", "full_depth")
 ENTRANTS = {
     "stump_forest": [OURS],  # It is compared with the peers' stumps.
     "adaboost": [OURS, SKLEARN, XGBOOST],
-    "softmax": [OURS, SKLEARN, ONEDAL],
+    "softmax": [OURS, SKLEARN],
 }
 # scikit-learn's AdaBoost is slow, and its seed only breaks ties.
 THREE_SEEDS = {("full_depth", OURS), ("full_depth", SKLEARN), ("adaboost", OURS)}

@@ -25,7 +25,14 @@ class Record:
 
     def replace(self, **changes: Any) -> Self:
         """Return a copy with some fields changed."""
-        return dataclasses.replace(self, **changes)  # type: ignore[type-var]
+        # dataclasses.replace would take a fifth of the time of a one-row prediction.
+        if not changes.keys() <= vars(self).keys():
+            raise TypeError(
+                f"{type(self).__name__} has no field {min(changes.keys() - vars(self))}"
+            )
+        copy = object.__new__(type(self))
+        vars(copy).update(vars(self), **changes)
+        return copy
 
 
 def _register(cls: Any) -> None:

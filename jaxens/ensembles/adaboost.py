@@ -11,7 +11,7 @@ import numpy as np
 from jax import Array, lax
 
 from jaxens import settings
-from jaxens.arrays import iota
+from jaxens.arrays import iota, settle
 from jaxens.ensembles import stacks
 from jaxens.ensembles.stacks import Ensemble
 from jaxens.ensembles.wrapper import MAX_MEMBERS, Wrapper
@@ -155,8 +155,8 @@ def _boost(
         floored = jnp.maximum(error, limits.eps)
         odds = jnp.log1p(-floored) - jnp.log(floored) + math.log(max(task.n_outputs - 1, 1))
         vote_weight = jnp.where(used, boosting.learning_rate * odds, 0).astype(X.dtype)
-        log_weights = state.log_weights + jnp.where(wrong, vote_weight, 0)
-        log_weights -= task.largest(log_weights.max())
+        log_weights = settle(state.log_weights + jnp.where(wrong, vote_weight, 0))
+        log_weights -= settle(task.largest(log_weights.max()))
         finished = _Round(member, vote_weight, jnp.where(used, error, chance))
         return _Boosting(log_weights, used & ~perfect), finished
 

@@ -19,6 +19,7 @@ from jaxens.arrays import (
     take,
     window,
 )
+from jaxens.exact import from_ordered_bits, ordered_bits
 from jaxens.learner import Task
 
 SMALLEST_SORT = 2048
@@ -53,7 +54,7 @@ def bin_columns(X: Array, weights: Array, code_type: Any, task: Task) -> Sequenc
     however rare. Any other keeps evenly spaced quantiles of a sample.
     """
     n_columns = X.shape[1]
-    n_groups = execution.even_parts(n_columns, COLUMNS_PER_CACHE_LINE)
+    n_groups = execution.even_parts(n_columns, max(COLUMNS_PER_CACHE_LINE, n_columns // 32))
     width = -(-n_columns // n_groups)
     starts = [min(start, n_columns - width) for start in range(0, n_columns, width)]
     bin_group = functools.partial(
@@ -83,7 +84,7 @@ def _bin_group(
 def _bin_column(values: Array, live: Array, code_type: Any, task: Task) -> Column:
     missing = jnp.isnan(values)
     present = live & ~missing
-    keys = _sort_keys(values)
+    keys = ordered_bits(values)
     unused = jnp.iinfo(keys.dtype).max
     n_rows = len(values) * task.n_shards
     capacity = min(jnp.iinfo(code_type).max, n_rows)
@@ -91,7 +92,7 @@ def _bin_column(values: Array, live: Array, code_type: Any, task: Task) -> Colum
 
     def encode(candidates: Array) -> tuple[Column, Array]:
         distinct, n_values = _distinct(candidates, capacity)
-        points = _floats(distinct, values.dtype)
+        points = from_ordered_bits(distinct, values.dtype)
         edges = midpoint(points, jnp.roll(points, -1))
         edges = jnp.where(iota(capacity) < n_values - 1, edges, jnp.inf)
         has_missing = task.total(jnp.any(live & missing).astype(jnp.int32)) > 0
@@ -115,21 +116,6 @@ def _bin_column(values: Array, live: Array, code_type: Any, task: Task) -> Colum
         column = lax.while_loop(lambda state: state[-1], learn_more, start)[0]
     codes = jnp.where(missing, jnp.iinfo(code_type).max, column.codes)
     return column._replace(codes=codes.astype(code_type))
-
-
-def _sort_keys(values: Array) -> Array:
-    """Return integers in the order of the floats, which XLA sorts seven times as fast."""
-    integer = jnp.int64 if values.dtype == jnp.float64 else jnp.int32
-    bits = lax.bitcast_convert_type(values, integer)
-    return jnp.where(values == 0, 0, _flip_negatives(bits))
-
-
-def _floats(keys: Array, dtype: Any) -> Array:
-    return lax.bitcast_convert_type(_flip_negatives(keys), dtype)
-
-
-def _flip_negatives(bits: Array) -> Array:
-    return jnp.where(bits < 0, bits ^ jnp.iinfo(bits.dtype).max, bits)
 
 
 def _sample(keys: Array, eligible: Array, size: int, task: Task) -> Array:

@@ -83,7 +83,7 @@ class Tree(Learner):
         """Count the rows' buffers, the reserved nodes and values, and any recoded table."""
         rules = self._rules(task)
         all_rows = n_rows * task.n_shards
-        per_row = 16 if self.max_depth == 1 else 48 + rules.n_drawn
+        per_row = 40 if self.max_depth == 1 else 48 + rules.n_drawn
         per_row += 2 * task.n_features + 16 * len(task.categorical) if task.categorical else 0
         values = 16 * task.n_outputs * rules.max_own_values(all_rows)
         return n_rows * per_row + 72 * rules.max_leaves(all_rows) + values

@@ -4,7 +4,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxens.arrays import raise_to, take, total
-from jaxens.exact import segment_sums, unit_interval
+from jaxens.exact import from_ordered_bits, ordered_bits, segment_sums, unit_interval
 from jaxens.learner import Task
 
 
@@ -48,8 +48,10 @@ def weighted_means(leaf: Array, y: Array, weights: Array, n_values: int, task: T
 
 
 def _maxima(values: Array, leaf: Array, n_values: int, task: Task) -> Array:
-    lowest = jnp.full(n_values, -jnp.inf, values.dtype)
-    return task.largest(raise_to(lowest, leaf, values))
+    lowest = ordered_bits(jnp.full(n_values, -jnp.inf, values.dtype))
+    return from_ordered_bits(
+        task.largest(raise_to(lowest, leaf, ordered_bits(values))), values.dtype
+    )
 
 
 def _relative(weights: Array, leaf: Array, n_values: int, task: Task) -> Array:

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxens import execution, hashing
-from jaxens.arrays import add, iota, settle, take, total
+from jaxens.arrays import add, iota, settle, take, total, window
 from jaxens.trees.columns import SPENT, Buckets, draw_buckets, store_ranges
 from jaxens.trees.grouping import Sparse
 from jaxens.trees.grow import Seedling, is_mixed
@@ -69,20 +69,24 @@ def _grow_stump(seedling: Seedling, rules: Rules) -> Grown:
 
 def _count(codes: Array, buckets: Buckets, cell: Array, sums: Sums, rules: Rules) -> Sums:
     """Fill (buckets, drawn, cells) histograms. A code is its own bucket."""
-    shape = (rules.n_buckets, rules.n_drawn, rules.task.n_outputs)
+    n_cells = rules.task.n_outputs
+    # Rows take turns between two copies, as additions to one entry in a row wait for each other.
+    shape = (2 if n_cells <= 3 else 1, rules.n_buckets, rules.n_drawn, n_cells)
+    offset = settle(iota(len(cell)) % shape[0] * math.prod(shape[1:]) + cell)
     together = 1 if execution.on_cpu() else rules.n_drawn
 
     def count_columns(first: Array, histogram: Sums) -> Sums:
-        slot = first + iota(together)
-        code = take(codes, take(buckets.column[:, 0], slot)).astype(jnp.int32)
-        index = settle((code * shape[1] + slot[:, None]) * shape[2] + cell[None])
+        columns = window(buckets.column[:, 0], first, together)
+        code = window(codes, columns[0], 1) if together == 1 else take(codes, columns)
+        slot = first + iota(together)[:, None]
+        index = (code.astype(jnp.int32) * rules.n_drawn + slot) * n_cells + offset[None]
         return jax.tree.map(lambda h, s: add(h, index, s[None]), histogram, sums)
 
     empty = jax.tree.map(lambda _: jnp.zeros(math.prod(shape), jnp.int32), sums)
     histogram = lax.fori_loop(
         jnp.int32(0), jnp.int32(rules.n_drawn // together), count_columns, empty
     )
-    return jax.tree.map(lambda h: h.reshape(shape), rules.task.total(histogram))
+    return rules.task.total(jax.tree.map(lambda h: total(h.reshape(shape), axis=0), histogram))
 
 
 def _assemble(found: Search, edges: Array, rules: Rules) -> Grown:

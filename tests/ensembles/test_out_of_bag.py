@@ -1,0 +1,73 @@
+import jax
+import numpy as np
+import pytest
+from sklearn.datasets import load_breast_cancer
+
+import analysis
+import jaxens as je
+from tests.support import KEY, blobs, fit_small
+
+
+def by_hand(model, each, weights):
+    left_out = (np.asarray(je.inbag_counts(model)) == 0) & (weights > 0)
+    with np.errstate(invalid="ignore"):
+        return np.einsum("tn,tnk->nk", left_out, each) / left_out.sum(axis=0)[:, None]
+
+
+def test_estimates_come_from_the_members_that_left_each_row_out():
+    X, y = blobs()
+    weights = np.arange(len(y)) % 4
+    model = fit_small(je.random_forest(4), X, y, weights)
+    expected = by_hand(model, np.asarray(je.member_probabilities(model, X)), weights)
+    counted = ~np.isnan(expected[:, 0])
+    assert (~counted & (weights > 0)).any(), "some rows should be in every bag"
+    np.testing.assert_allclose(je.oob_predict_proba(model, X), expected, atol=1e-6)
+    np.testing.assert_array_equal(
+        je.oob_predict(model, X), np.where(counted, expected.argmax(1), -1)
+    )
+    error = np.average((expected.argmax(axis=1) != y)[counted], weights=weights[counted])
+    assert je.oob_error(model, X, y) == pytest.approx(error)
+    assert jax.jit(je.oob_error)(model, X, y) == pytest.approx(error)
+
+
+def test_the_regression_error_is_the_mean_squared_one():
+    X, _ = blobs()
+    y = X[:, 0] ** 2
+    model = fit_small(je.random_forest(5, task="regression", max_depth=1), X, y)
+    expected = by_hand(model, np.asarray(je.member_predictions(model, X))[..., None], np.ones(1))[
+        :, 0
+    ]
+    np.testing.assert_allclose(je.oob_predict(model, X), expected, rtol=1e-5)
+    assert je.oob_error(model, X, y) == pytest.approx(np.nanmean((expected - y) ** 2), rel=1e-5)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("weighted", [False, True])
+def test_noise_has_an_error_of_a_half(weighted):
+    rng = np.random.default_rng(0)
+    X, y = rng.normal(size=(400, 4)), rng.permutation(400) % 2
+    weights = rng.uniform(0.2, 3, 400) if weighted else np.ones(400)
+    model = je.fit(je.random_forest(100), KEY, X, y, weights=weights)
+    assert je.oob_error(model, X, y) == pytest.approx(0.5, abs=0.1)
+
+
+@pytest.mark.slow
+def test_analysis_reads_the_same_error_from_the_votes():
+    X, y = load_breast_cancer(return_X_y=True)
+    model = je.fit(je.random_forest(101, vote="hard"), KEY, X, y)
+    report = analysis.diagnose(je.member_predictions(model, X), y, inbag=je.inbag_counts(model))
+    assert report.observed_error == pytest.approx(je.oob_error(model, X, y), abs=0.004)
+    assert report.independent_error < 1e-9 < 0.02 < report.predicted_error < 0.06
+
+
+def test_misuse_is_named():
+    X, y = blobs()
+    model = fit_small(je.random_forest(4), X, y)
+    with pytest.raises(ValueError, match="the 128 training rows"):
+        je.oob_error(model, X[:100], y[:100])
+    with pytest.raises(ValueError, match="labels must be"):
+        je.oob_error(model, X, y + 1)
+    with pytest.raises(ValueError, match="no row is out of any bag"):
+        je.oob_error(fit_small(je.bagging(je.stump(), 4, replace=False), X, y), X, y)
+    with pytest.raises(TypeError, match="bagging"):
+        je.inbag_counts(fit_small(je.stump(), X, y))

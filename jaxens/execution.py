@@ -1,6 +1,7 @@
 """Where work runs: size classes, blocks and threads."""
 
 import contextlib
+import math
 import operator
 import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -12,6 +13,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
+
+ALIGNMENT = 64
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -67,8 +70,15 @@ def pad_rows(array: Any, n_rows: int) -> Any:
     """Append rows of zeros, on the host unless the array is traced, so that nothing compiles."""
     if len(array) == n_rows:
         return array
-    xp = jnp if is_traced(array) else np
-    return xp.concatenate([array, np.zeros((n_rows - len(array), *array.shape[1:]), array.dtype)])
+    if is_traced(array):
+        return jnp.pad(array, [(0, n_rows - len(array))] + [(0, 0)] * (array.ndim - 1))
+    shape = (n_rows, *array.shape[1:])
+    n_bytes = math.prod(shape) * array.dtype.itemsize
+    # JAX adopts an aligned buffer where it would copy any other.
+    raw = np.empty(n_bytes + ALIGNMENT, np.uint8)
+    padded = raw[-raw.ctypes.data % ALIGNMENT :][:n_bytes].view(array.dtype).reshape(shape)
+    padded[: len(array)], padded[len(array) :] = array, 0
+    return padded
 
 
 def pad_to_size_class(array: Any) -> Any:
@@ -117,6 +127,7 @@ class Tuning(NamedTuple):
     histogram_entries: int
     cells: int
     tile_chunks: int
+    few_rows: int  # on more rows than this, members are applied one at a time
     walkers: int  # members applied together, times rows
     walkers_per_tile: int  # rows that descend a tree together
     tally_entries: int  # stumps times the rows that they answer together
@@ -129,7 +140,8 @@ CPU = Tuning(
     histogram_entries=2**16,
     cells=160,
     tile_chunks=64,
-    walkers=2**9,
+    few_rows=256,
+    walkers=2**16,
     walkers_per_tile=64,
     tally_entries=2**16,
 )
@@ -140,6 +152,7 @@ ACCELERATOR = Tuning(
     histogram_entries=2**24,
     cells=2**15,
     tile_chunks=2**17,
+    few_rows=2**24,
     walkers=2**24,
     walkers_per_tile=2**24,
     tally_entries=2**26,
@@ -159,8 +172,10 @@ def block_size(n_members: int, member_bytes: int, n_workers: int = 1) -> int:
 
 def members_at_once(n_members: int, n_rows: Any) -> int:
     """Choose how many members to apply together to a number of rows, which may be symbolic."""
-    most = max(1, tuning().walkers // max(n_rows, 1)) if isinstance(n_rows, int) else 4
-    return -(-n_members // -(-n_members // most))
+    if not isinstance(n_rows, int):
+        return 1
+    most = 1 if n_rows > tuning().few_rows else tuning().walkers // max(n_rows, 1)
+    return -(-n_members // even_parts(n_members, most, 1))
 
 
 def even_parts(count: int, most: int, n_workers: int | None = None) -> int:

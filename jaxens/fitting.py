@@ -9,9 +9,12 @@ import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
-from jaxens import execution, inputs
+from jaxens import execution, inputs, memory, sharding
+from jaxens.ensembles import stacks
+from jaxens.ensembles.bagging import Bagging
 from jaxens.learner import Learner, Model, Signature, Task
 from jaxens.progress import Progress
+from jaxens.sharding import WHOLE, MeshTask
 from jaxens.status import Fault, first_fault, raise_for
 
 
@@ -39,18 +42,23 @@ def fit(
         categorical: Indices of the columns that hold category codes 0, 1, 2 and so on. A traced
             X may have 1,024 levels a column; a mapping from column to number of levels sets that.
         mesh: Devices to spread the fit over, with an axis "members", an axis "rows", or both.
+            By default, the mesh that X is split over, if any.
         progress: Whether to show a bar. By default long plain fits in a terminal or notebook do.
 
     Returns:
         The model, a pytree of arrays. Under a trace, bad values set its status: see `check`.
 
     Raises:
-        ValueError: For bad shapes and settings and, in a plain call, bad values.
+        ValueError: For bad shapes and settings, a fit too large for the device and, in a plain
+            call, bad values.
     """
     if not isinstance(learner, Learner):
         raise TypeError(f"learner must be one such as jaxens.random_forest(), not {learner!r}")
     key = inputs.random_key(key)
-    X, y, weights, task = _read(learner, X, y, weights, n_classes, categorical)
+    plain = not execution.is_staging((learner, key, X, y, weights))
+    X, y, weights, task = _read(learner, X, y, weights, n_classes, categorical, plain)
+    if (mesh := sharding.mesh_of(X, y, weights) if mesh is None else mesh) is not None:
+        task = sharding.spread(task, learner, mesh)
     signature = Signature(
         n_rows=X.shape[0],
         n_features=X.shape[1],
@@ -58,10 +66,20 @@ def fit(
         accepts_missing=learner.accepts_missing,
         float64=bool(X.dtype == np.float64),
     )
-    if execution.is_staging((learner, key, X, y, weights)):
-        model = _fit_traced(learner, key, X, y, weights, task)
-    else:
-        model = _fit_plain(learner, key, X, y, weights, task, Progress(progress))
+    n_rows = sharding.padded_length(X, task.n_shards, plain)
+    n_threads = memory.threads_that_fit(learner, n_rows // task.n_shards, task, plain)
+    table = (X, y, weights)
+    if isinstance(task, MeshTask):
+        table = sharding.split_rows(table, n_rows, task.mesh, task.by_row, plain)
+    if not plain:
+        return _fit_staged(learner, key, table, task).replace(signature=signature)
+    with jax.set_mesh(None), execution.thread_limit(n_threads):
+        if isinstance(task, MeshTask):
+            model = _fit_on_mesh(learner, key, table, task, Progress(progress))
+        else:
+            model = _fit_plain(*sharding.local((learner, key, *table)), task, Progress(progress))
+    if caveat := model.caveat():
+        warnings.warn(caveat, RuntimeWarning, stacklevel=2)
     return model.replace(signature=signature)
 
 
@@ -72,25 +90,29 @@ def _read(
     weights: Any,
     n_classes: int | None,
     categorical: inputs.Categorical,
+    plain: bool,
 ) -> tuple[Any, Any, Any, Task]:
     """Check shapes and types, and work out the static facts of the fit."""
     X = inputs.table(X)
     y = inputs.per_row("y", y, len(X))
     live: Any = slice(None)
     if weights is None:
-        weights = np.ones(len(X), np.int32)
+        weights = (np if plain else jnp).broadcast_to(np.int32(1), (len(X),))
     else:
         weights = inputs.floats(inputs.per_row("weights", weights, len(X)))
-        if not execution.is_traced(weights):
-            live = np.asarray(weights) > 0
+        if plain and all(map(sharding.is_split, (X, y, weights))):
+            live = weights > 0
+        elif not execution.is_traced(weights):
+            live = sharding.to_host(weights) > 0
     if not learner.regression:
-        n_classes = inputs.class_count(y, live, n_classes)
+        n_classes = inputs.class_count(*sharding.live_extremes(y, live), n_classes)
         y = inputs.floats(y)
     elif n_classes is None:
         y = inputs.narrowed("y", y, live, columns=False)
     else:
         raise ValueError("n_classes does not apply to regression; leave it out")
-    columns, n_levels = inputs.categories(categorical, X, live)
+    codes = (X, live) if categorical is None else sharding.live_extremes(X, live)
+    columns, n_levels = inputs.categories(categorical, *codes)
     if columns and not learner.accepts_categorical:
         raise ValueError("this learner takes no categorical columns; one-hot encode them")
     task = Task(X.shape[1], n_classes, columns, n_levels)
@@ -105,10 +127,42 @@ def _fit_plain(
     status, X, y, weights = _admit(learner, jax.device_put(X), y, weights, task)
     raise_for(status)
     features = learner.prepare(X, weights, task)
-    model = learner.fit_plain(key, features, y, weights, task, progress)
-    if caveat := model.caveat():
-        warnings.warn(caveat, RuntimeWarning, stacklevel=3)
-    return model.replace(status=status)
+    return learner.fit_plain(key, features, y, weights, task, progress).replace(status=status)
+
+
+def _fit_on_mesh(
+    learner: Learner, key: Array, table: Any, task: MeshTask, progress: Progress
+) -> Model:
+    """Fit in stages, and return a model that is no longer on the mesh."""
+    specs = (WHOLE, task.by_row)
+    status, stowed = sharding.run(_prepare_own, task.mesh, specs, specs, (learner, task), table)
+    raise_for(status)
+    if isinstance(learner, Bagging):
+        model = learner.fit_on_mesh(key, stowed, task, progress)
+    else:
+        model = sharding.run(_fit_own, task.mesh, specs, WHOLE, (learner, task, key), stowed)
+        model = jax.device_put(stacks.to_host(model))
+    return model.replace(status=jax.device_put(np.asarray(status)))
+
+
+def _prepare_own(settled: tuple[Learner, Task], table: tuple[Array, Array, Array]) -> Any:
+    learner, task = settled
+    status, X, y, weights = _admit(learner, *table, task)
+    return status, sharding.stow((learner.prepare(X, weights, task), y, weights))
+
+
+def _fit_own(settled: tuple[Learner, Task, Array], stowed: Any) -> Model:
+    learner, task, key = settled
+    features, y, weights = sharding.unstow(stowed)
+    return learner.fit(key, features, y, weights, task)
+
+
+def _fit_staged(learner: Learner, key: Array, table: Any, task: Task) -> Model:
+    """Add the whole fit to the caller's trace."""
+    if not isinstance(task, MeshTask):
+        return _fit_traced(learner, key, *table, task)
+    specs = (WHOLE, WHOLE, *[task.by_row] * 3, WHOLE)
+    return sharding.run(_fit_traced, task.mesh, specs, WHOLE, learner, key, *table, task)
 
 
 @jax.jit
@@ -120,11 +174,19 @@ def _fit_traced(
     return learner.fit(key, features, y, weights, task).replace(status=status)
 
 
-@jax.jit
 def _admit(
     learner: Learner, X: Array, y: Array, weights: Array, task: Task
 ) -> tuple[Array, Array, Array, Array]:
     """Find bad values, and replace them with harmless ones."""
+    status, finite, y, weights = _screen(learner, X, y, weights, task)
+    return status, X if finite is None else finite, y, weights
+
+
+@jax.jit
+def _screen(
+    learner: Learner, X: Array, y: Array, weights: Array, task: Task
+) -> tuple[Array, Array | None, Array, Array]:
+    finite = None  # Returning an unchanged X would copy it.
     sound = jnp.isfinite(weights) & (weights >= 0)
     weights = jnp.where(sound, weights, 0)
     live = weights > 0
@@ -138,10 +200,10 @@ def _admit(
     y = jnp.where(usable, y, 0).astype(y.dtype if learner.regression else jnp.int32)
     if not learner.accepts_missing:
         found[Fault.NOT_FINITE] = anywhere(live[:, None] & ~jnp.isfinite(X))
-        X = jnp.where(jnp.isfinite(X), X, 0)
+        finite = jnp.where(jnp.isfinite(X), X, 0)
     if task.categorical:
         listed = np.isin(np.arange(task.n_features), task.categorical)
         no_code = (X >= task.n_levels) | (X > jnp.floor(X))
         found[Fault.CATEGORY] = anywhere(live[:, None] & no_code) & listed
     found |= learner.faults(task.total(jnp.sum(live, dtype=jnp.int32)))
-    return first_fault(found), X, y, weights
+    return first_fault(found), finite, y, weights

@@ -8,10 +8,12 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from jax.sharding import Mesh
 from jax.typing import ArrayLike
 
-from jaxens import execution, inputs
+from jaxens import execution, inputs, sharding
 from jaxens.learner import Model, likeliest
+from jaxens.records import Record, static
 from jaxens.status import COLUMN_SHIFT, Fault, check, raise_for
 
 ROWS_PER_CALL = 2**14
@@ -20,22 +22,23 @@ ROWS_PER_CALL = 2**14
 RowFunction = Callable[[Any, Array], Array]
 
 
-def predict_proba(model: Any, X: ArrayLike) -> Array:
+def predict_proba(model: Any, X: ArrayLike, *, mesh: Mesh | None = None) -> Array:
     """Return (n, K) class probabilities for (n, p) rows, or (K,) for one row of shape (p,).
 
     Under a trace, a row that the model cannot take, and every row of a failed model, gives NaN.
+    Rows are shared out over `mesh`, or answered where they lie if X is split over one.
     """
     if is_regression(model):
         raise ValueError("a regression model has no probabilities; use predict")
-    return apply(_outputs, model, X)
+    return apply(_outputs, model, X, mesh=mesh)
 
 
-def predict(model: Any, X: ArrayLike) -> Array:
+def predict(model: Any, X: ArrayLike, *, mesh: Mesh | None = None) -> Array:
     """Return the likeliest class of each row, the lowest in a tie, or the value in regression.
 
-    Where `predict_proba` gives NaN, the label is -1.
+    Where `predict_proba` gives NaN, the label is -1. `mesh` is as it is there.
     """
-    return apply(_values if is_regression(model) else _labels, model, X)
+    return apply(_values if is_regression(model) else _labels, model, X, mesh=mesh)
 
 
 def is_regression(model: Any) -> bool:
@@ -81,22 +84,49 @@ def accepts_missing(model: Any) -> bool:
     return signature is not None and signature.accepts_missing
 
 
-def apply(function: RowFunction, model: Any, X: Any, row_axis: int = 0) -> Array:
+def apply(function: RowFunction, model: Any, X: Any, row_axis: int = 0, mesh: Any = None) -> Array:
     """Check X, run a function on its rows, and blank or refuse what cannot be answered."""
     X = read_rows(model, X)
     finite_only = not accepts_missing(model)
     if isinstance(model, Model):
         model = model.for_prediction()
-    if execution.is_staging((model, X)):
+    plain = not execution.is_staging((model, X))
+    if plain:
+        _refuse_bad_values(model, X, finite_only)
+    if (mesh := sharding.mesh_for_rows(X, mesh)) is not None:
+        question = _Question(function, finite_only, model)
+        return jnp.moveaxis(sharding.map_rows(_answer_own, mesh, question, X), 0, row_axis)
+    if not plain:
         return _apply_traced(function, finite_only, row_axis, model, X)
+    with jax.set_mesh(None):
+        model, X = sharding.local((model, X))
+        compiled = functools.partial(_apply_traced, function, False, row_axis, model)
+        if X.ndim == 1 or len(X) <= 1:
+            return compiled(X)
+        return _apply_on_threads(compiled, np.asarray(X), row_axis)
+
+
+def _refuse_bad_values(model: Any, X: Any, finite_only: bool) -> None:
     check(model)
-    if finite_only and not np.isfinite(X).all():
-        column = np.nonzero(~np.isfinite(X))[-1].min()
+    isfinite = jnp.isfinite if sharding.is_split(X) else np.isfinite
+    if finite_only and not isfinite(X).all():
+        column = np.argmin(np.asarray(isfinite(X).all(axis=tuple(range(X.ndim - 1)))))
         raise_for((column << COLUMN_SHIFT) + Fault.NOT_FINITE)
-    compiled = functools.partial(_apply_traced, function, False, row_axis, model)
-    if X.ndim == 1 or len(X) <= 1:
-        return compiled(X)
-    return _apply_on_threads(compiled, np.asarray(X), row_axis)
+
+
+class _Question(Record):
+    function: RowFunction = static()
+    finite_only: bool = static()
+    model: Any
+
+
+def _answer_own(layout: sharding.RowLayout, question: _Question, X: Array) -> Array:
+    """Answer one device's rows, together with the devices that have the same ones."""
+    own = X
+    if layout.spare:
+        own = X.at[sharding.own_share(len(X), layout.spare)].get(mode="clip")
+    result = _apply_traced(question.function, question.finite_only, 0, question.model, own)
+    return sharding.gather(result, layout.spare, len(X))
 
 
 def _apply_on_threads(compiled: Callable[[Any], Array], X: np.ndarray, row_axis: int) -> Array:

@@ -138,7 +138,7 @@ def test_padding_to_another_size_changes_neither_trees_nor_their_error():
     plain = je.fit(je.random_forest(4), KEY, X[:100], Y[:100])
     assert_same_arrays(padded.members, plain.members)
     assert je.oob_error(padded, padded_X, padded_y) == pytest.approx(
-        je.oob_error(plain, X[:100], Y[:100])
+        float(je.oob_error(plain, X[:100], Y[:100]))
     )
 
 

@@ -1,7 +1,7 @@
 """Bagging: any learner, fitted on resampled rows."""
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, Self
 
 import jax
@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxens import execution, hashing, settings
+from jaxens import execution, hashing, settings, sharding
 from jaxens.arrays import iota
 from jaxens.ensembles import sampling, stacks
 from jaxens.ensembles.stacks import Ensemble, OnColumns
@@ -17,6 +17,7 @@ from jaxens.ensembles.wrapper import MAX_MEMBERS, Wrapper
 from jaxens.learner import Learner, Model, Task
 from jaxens.progress import Progress
 from jaxens.records import Record, static
+from jaxens.sharding import WHOLE, MeshTask
 from jaxens.status import Fault
 
 
@@ -98,17 +99,22 @@ class Bagging(Wrapper):
         own = {} if self.with_replacement else {Fault.TOO_FEW_ROWS: too_many}
         return self.learner.faults(n_rows) | own
 
-    def _member_bytes(self, n_rows: int, task: Task) -> int:
+    def block_size(self, n_rows: int, task: Task, n_workers: int = 1) -> int:
+        """Return how many members a device, or each of its threads, fits together."""
         n_drawn = settings.feature_count(self.max_features, task.n_features)
         copies = 0 if n_drawn == task.n_features else 2 * n_drawn * n_rows
-        return self.learner.working_bytes(n_rows, task.replace(n_features=n_drawn)) + copies
+        member_bytes = self.learner.working_bytes(n_rows, task.replace(n_features=n_drawn)) + copies
+        share = -(-self.n_members // sharding.n_groups(task))
+        return execution.block_size(share, member_bytes, n_workers)
 
     def fit(self, key: Array, features: Any, y: Array, weights: Array, task: Task) -> BaggingModel:
         """Fit the members in a compiled loop over blocks."""
         bags, urn = _open_bags(self, key, weights, task)
         fit_block = functools.partial(_fit_block, self, bags, urn, features, y, task)
-        block = execution.block_size(self.n_members, self._member_bytes(len(y), task))
-        members = execution.map_blocks(fit_block, iota(self.n_members), block)
+        own = sharding.own_share(self.n_members, task.member_axis)
+        members = execution.map_blocks(fit_block, own, self.block_size(len(y), task))
+        members = sharding.gather(members, task.member_axis, self.n_members)
+        bags = bags.replace(weights=sharding.gather(bags.weights, task.row_axis))
         return BaggingModel(members, bags, self.vote)
 
     def fit_plain(
@@ -120,16 +126,45 @@ class Bagging(Wrapper):
         fit_block = functools.partial(
             _fit_block, self.replace(n_members=0), bags, urn, features, y, task
         )
-        block = execution.block_size(
-            self.n_members, self._member_bytes(len(y), task), execution.thread_count()
+        block = self.block_size(len(y), task, execution.thread_count())
+        members = self._collect(fit_block, block, execution.map_threads, progress)
+        return BaggingModel(members, bags, self.vote)
+
+    def fit_on_mesh(
+        self, key: Array, stowed: tuple[Any, Array, Array], task: MeshTask, progress: Progress
+    ) -> BaggingModel:
+        """Do as `fit_plain` does, given the features, targets and weights on each device."""
+        features, y, weights = stowed
+        bagging, by_row, by_member = self.replace(n_members=0), task.by_row, task.by_member
+        settled = (bagging, task, key)
+        opened = sharding.run(_open_own_bags, task.mesh, (WHOLE, by_row), by_row, settled, weights)
+        fit_block = functools.partial(
+            sharding.run,
+            _fit_own_block,
+            task.mesh,
+            (WHOLE, by_row, by_member),
+            by_member,
+            (bagging, task),
+            (*opened, features, y),
         )
+        block = self.block_size(y.shape[1], task) * sharding.n_groups(task)
+        # One block at a time, as all processes must start their programs in the same order.
+        members = self._collect(lambda i: sharding.to_host(fit_block(i)), block, map, progress)
+        bags = sharding.to_host(opened[0])
+        bags = bags.replace(key=bags.key[0], weights=bags.weights.ravel())
+        return BaggingModel(members, jax.device_put(bags), self.vote)
+
+    def _collect(
+        self, fit_block: Any, block: int, each: Callable[..., Iterable[Any]], progress: Progress
+    ) -> Model:
+        """Fit every block through a kind of `map`, and stack the compacted members."""
         indices = [np.arange(t, t + block, dtype=np.int32) for t in range(0, self.n_members, block)]
         blocks = []
         with progress.bar(self.n_members, "member") as bar:
-            for finished in execution.map_threads(lambda i: stacks.to_host(fit_block(i)), indices):
+            for finished in each(lambda i: stacks.to_host(fit_block(i)), indices):
                 bar.update(min(block, self.n_members - block * len(blocks)))
                 blocks.append(finished)
-        return BaggingModel(stacks.join(blocks, self.n_members), bags, self.vote)
+        return stacks.join(blocks, self.n_members)
 
 
 @jax.jit
@@ -154,6 +189,7 @@ def _fit_block(
     indices: Array,
 ) -> Model:
     learner = bagging.learner
+    task = task.replace(member_axis=None)  # The outermost bagging takes that axis.
     n_drawn = settings.feature_count(bagging.max_features, task.n_features)
 
     def fit_member(index: Array) -> Model:
@@ -169,6 +205,16 @@ def _fit_block(
         return OnColumns(model, columns, jnp.zeros(task.n_features, bool).at[columns].set(True))
 
     return jax.vmap(fit_member)(indices)
+
+
+def _open_own_bags(settled: tuple[Bagging, Task, Array], weights: Array) -> Any:
+    bagging, task, key = settled
+    return sharding.stow(_open_bags(bagging, key, sharding.unstow(weights), task))
+
+
+def _fit_own_block(settled: tuple[Bagging, Task], stowed: Any, indices: Array) -> Model:
+    bagging, task = settled
+    return _fit_block(bagging, *sharding.unstow(stowed), task, indices)
 
 
 def bagging(

@@ -9,7 +9,7 @@ import numpy as np
 from jax import Array, lax
 from jax.typing import ArrayLike
 
-from jaxens import execution, inputs, prediction
+from jaxens import execution, inputs, prediction, sharding
 from jaxens.arrays import add, iota, running_total, set_positions, take, window
 from jaxens.ensembles import stacks
 from jaxens.ensembles.bagging import BaggingModel, Bags
@@ -84,27 +84,45 @@ def _outputs(model: Any, X: Any) -> Array:
         raise ValueError(
             f"out-of-bag estimates need the {n_rows} training rows in order, but X is {X.shape}"
         )
+    model = model.for_prediction()
+    plain = not execution.is_staging((model, bags, X))
+    if plain:
+        check(model)
+    if (mesh := sharding.mesh_for_rows(X)) is not None:
+        shared = (model, bags.replace(weights=None))
+        return sharding.map_rows(_own_outputs, mesh, shared, X, bags.weights[:n_rows])
     X = execution.pad_rows(X, len(bags.weights))
-    tally = functools.partial(_tally, model.for_prediction(), bags, X)
-    if execution.is_staging((model, X)):
-        return _mean(model.status, [tally(iota(model.n_members))])[:n_rows]
-    check(model)
+    if not plain:
+        return _mean(model.status, [_tally(model, bags, X, iota(model.n_members))])[:n_rows]
     share = -(-model.n_members // execution.thread_count())
     parts = [np.arange(t, t + share, dtype=np.int32) for t in range(0, model.n_members, share)]
-    means = _mean(model.status, list(execution.map_threads(tally, parts)))
-    return jax.device_put(np.asarray(means)[:n_rows])
+    with jax.set_mesh(None):
+        model, bags, X = sharding.local((model, bags, X))
+        tallies = list(execution.map_threads(functools.partial(_tally, model, bags, X), parts))
+        return jax.device_put(np.asarray(_mean(model.status, tallies))[:n_rows])
+
+
+def _own_outputs(layout: sharding.RowLayout, shared: Any, X: Array, weights: Array) -> Array:
+    """Estimate one device's rows. Devices that have the same ones share the members."""
+    model, bags = shared
+    indices = sharding.own_share(model.n_members, layout.spare)
+    task = ONE_DEVICE.replace(row_axis=layout.axes)
+    tally = _tally(model, bags.replace(weights=weights), X, indices, task)
+    return _mean(model.status, [lax.psum(tally, layout.spare)])
 
 
 @jax.jit
-def _tally(model: BaggingModel, bags: Bags, X: Array, indices: Array) -> tuple[Array, Array]:
+def _tally(
+    model: BaggingModel, bags: Bags, X: Array, indices: Array, task: Task = ONE_DEVICE
+) -> tuple[Array, Array]:
     """Sum the ballots of some members, and count them, on the rows that each left out."""
-    urn = bags.urn(ONE_DEVICE)
+    urn = bags.urn(task)
 
     n_rows, hard = len(X), model.vote == "hard"
     tile = -(-n_rows // 5)  # Two tiles hold the 37% of rows that a bootstrap leaves out.
 
     def add_member(tally: tuple[Array, Array], index: Array) -> tuple[Any, None]:
-        left_out = urn.live & (bags.counts(index, urn, ONE_DEVICE) == 0) & (index < model.n_members)
+        left_out = urn.live & (bags.counts(index, urn, task) == 0) & (index < model.n_members)
         counted = running_total(left_out)
         listed = jnp.pad(set_positions(left_out, counted), (0, tile))
         member = model.member(index)

@@ -79,14 +79,16 @@ def _rows(name: str, value: Any, sample: Sample, least: int = 1) -> int:
 
 
 def _tree(unused: Parameters, sample: Sample, random_thresholds: bool = False) -> je.Learner:
-    min_leaf = _rows("min_samples_leaf", unused.pop("min_samples_leaf"), sample)
-    if _rows("min_samples_split", unused["min_samples_split"], sample, 2) <= 2 * min_leaf:
-        del unused["min_samples_split"]  # min_samples_leaf implies it.
+    share = settings.real("min_weight_fraction_leaf", unused.pop("min_weight_fraction_leaf"))
+    if share > 0.5:
+        raise ValueError(f"min_weight_fraction_leaf must be at most 0.5, not {share}")
     splitter = _only("splitter", unused.pop("splitter", "best"), "best", "random")
     criterion = unused.pop("criterion")
     return je.tree(
         max_depth=unused.pop("max_depth"),
-        min_leaf=min_leaf,
+        min_leaf=_rows("min_samples_leaf", unused.pop("min_samples_leaf"), sample),
+        min_split=_rows("min_samples_split", unused.pop("min_samples_split"), sample, least=2),
+        min_leaf_share=share,
         max_features=unused.pop("max_features"),
         criterion="entropy" if criterion == "log_loss" else criterion,
         task="classification" if sample.n_classes else "regression",

@@ -55,7 +55,7 @@ class Encoder:
             return {"random_key": words, "impl": str(jax.random.key_impl(array))}
         if array.dtype.kind in "OU":
             items = self._each(array.ravel().tolist(), path)
-            return {"items": items, "shape": array.shape, "text": array.dtype.kind == "U"}
+            return {"items": items, "shape": list(array.shape), "text": array.dtype.kind == "U"}
         if array.dtype.kind in "Mm":
             return {"ticks": self._array(array.astype(np.int64), path), "dtype": array.dtype.name}
         while path in self.arrays:

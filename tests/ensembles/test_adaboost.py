@@ -64,7 +64,7 @@ def test_vmap_sweeps_the_learning_rate_and_flags_a_bad_one():
     X, y = blobs()
     sweep = jax.vmap(lambda rate: je.fit(je.adaboost(n_rounds=2, learning_rate=rate), KEY, X, y))
     models = sweep(np.array([1.0, 0.5, -1.0], "f4"))
-    assert models.vote_weights[1, 0] == pytest.approx(models.vote_weights[0, 0] / 2)
+    assert models.vote_weights[1, 0] == pytest.approx(float(models.vote_weights[0, 0]) / 2)
     assert je.ok(models).tolist() == [True, True, False]
     with pytest.raises(ValueError, match="learning_rate"):
         je.check(models)

@@ -56,7 +56,7 @@ def test_analysis_reads_the_same_error_from_the_votes():
     X, y = load_breast_cancer(return_X_y=True)
     model = je.fit(je.random_forest(101, vote="hard"), KEY, X, y)
     report = analysis.diagnose(je.member_predictions(model, X), y, inbag=je.inbag_counts(model))
-    assert report.observed_error == pytest.approx(je.oob_error(model, X, y), abs=0.004)
+    assert report.observed_error == pytest.approx(float(je.oob_error(model, X, y)), abs=0.004)
     assert report.independent_error < 1e-9 < 0.02 < report.predicted_error < 0.06
 
 

@@ -163,7 +163,7 @@ def test_thousands_of_levels_are_learned_only_where_they_carry_signal():
     truth = rng.choice([-1, 1], n_levels)[X[:, 0].astype(int)] + X[:, 2] > 0
     y = truth ^ (rng.random(n) < 0.1)
     model = je.fit(je.random_forest(30), KEY, X[:20_000], y[:20_000], categorical=[0, 1])
-    test_error = np.mean(je.predict(model, X[20_000:]) != y[20_000:])
+    test_error = float(np.mean(je.predict(model, X[20_000:]) != y[20_000:]))
     assert test_error < 0.22  # The numeric column alone errs 0.30 of the time, and the truth 0.10.
     assert je.oob_error(model, X[:20_000], y[:20_000]) == pytest.approx(test_error, abs=0.04)
 

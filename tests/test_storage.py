@@ -1,0 +1,343 @@
+"""Model files: what is saved comes back, and nothing else is let in."""
+
+import collections
+import json
+import os
+import pickle
+import shutil
+import subprocess
+import sys
+import zlib
+from pathlib import Path
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+import safetensors
+import safetensors.numpy
+
+import jaxens as je
+from jaxens.linear.model import init
+
+FIXTURES = Path(__file__).parent / "fixtures" / "version-1"
+EXPECTED = dict(np.load(FIXTURES / "expected.npz"))
+KINDS = ["tree", "forest", "regression", "stump_forest", "adaboost", "nested", "stacked"]
+KINDS += ["softmax", "bagged_softmax"]
+
+
+def fixture(kind):
+    return FIXTURES / f"{kind}.safetensors"
+
+
+@pytest.fixture
+def path(tmp_path):
+    return tmp_path / "model"
+
+
+def assert_same(loaded, model):
+    assert jax.tree.structure(loaded) == jax.tree.structure(model)
+    for found, wanted in zip(jax.tree.leaves(loaded), jax.tree.leaves(model), strict=True):
+        assert isinstance(found, jax.Array)
+        np.testing.assert_array_equal(np.asarray(found), np.asarray(wanted), strict=True)
+
+
+def read_raw(path):
+    with safetensors.safe_open(path, "numpy") as file:
+        manifest = json.loads(file.metadata()["jaxens"])
+    return manifest, safetensors.numpy.load_file(path)
+
+
+def write_raw(path, manifest, arrays):
+    """Write a file with a valid checksum, following docs/model-files.md and not the source."""
+    names = sorted(arrays)
+    layout = [[name, arrays[name].dtype.name, arrays[name].shape] for name in names]
+    content = json.dumps([manifest["body"], layout]).encode()
+    checksum = zlib.crc32(content + b"".join(arrays[name].tobytes() for name in names))
+    arrays = {name: np.asarray(array, order="C") for name, array in arrays.items()}
+    safetensors.numpy.save_file(
+        arrays, path, {"jaxens": json.dumps(manifest | {"checksum": checksum})}
+    )
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_version_1_files_give_their_recorded_answers(kind):
+    def answers(model):
+        ask = je.predict if kind == "regression" else je.predict_proba
+        counts = je.inbag_counts(model) if f"{kind}.counts" in EXPECTED else None
+        return ask(model, EXPECTED[f"{kind}.X"]), counts
+
+    outputs, counts = (jax.vmap(answers) if kind == "stacked" else answers)(je.load(fixture(kind)))
+    np.testing.assert_allclose(outputs, EXPECTED[f"{kind}.outputs"], atol=1e-5)
+    assert (counts is None) == (kind in ("tree", "adaboost", "softmax"))
+    np.testing.assert_array_equal(counts, EXPECTED.get(f"{kind}.counts"))
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_round_trip_is_exact_and_makes_one_file(kind, path):
+    model = je.load(fixture(kind))
+    je.save(model, str(path))
+    assert list(path.parent.iterdir()) == [path]
+    assert_same(je.load(path), model)
+
+
+def test_traced_fits_keep_their_status_and_reserved_space(path):
+    X, y = EXPECTED["tree.X"], np.arange(32) % 3
+    weights = np.stack([np.ones(32), np.zeros(32), -np.ones(32)])
+    fit = jax.vmap(lambda w: je.fit(je.random_forest(2), jax.random.key(0), X, y, weights=w))
+    models = fit(weights)
+    je.save(models, path)
+    assert_same(je.load(path), models)
+    assert je.ok(je.load(path)).tolist() == [True, False, False]
+
+
+def test_members_and_bare_parameters(path):
+    forest = jax.device_get(je.load(fixture("nested")))
+    bagged = jax.device_get(je.load(fixture("bagged_softmax")))
+    for model in (je.member(forest, 1), forest.members, bagged.member(0), init(3, 2)):
+        je.save(model, path)
+        assert_same(je.load(path), model)
+
+
+def test_float64_is_never_narrowed(path):
+    with jax.enable_x64(True):
+        tree = je.load(fixture("tree"))
+        tree = tree.replace(
+            threshold=tree.threshold.astype(float) + 1e-12,
+            signature=tree.signature._replace(float64=True),
+        )
+    je.save(tree, path)
+    assert_same(je.load(path), tree)
+    with pytest.raises(ValueError, match="jax_enable_x64"):
+        je.predict(je.load(path), EXPECTED["tree.X"])
+
+
+Layer = collections.namedtuple("Layer", "weights bias")
+
+
+class Network(je.Model):
+    parts: Any
+    settings: Any = je.static(default=("relu", 1, 1.0, None))
+
+    def outputs(self, X):
+        return jax.nn.softmax(X @ self.parts["layers"][0].weights)
+
+
+def test_own_classes_load_only_when_named(path):
+    layer = Layer(jnp.arange(6.0).reshape(3, 2).T[:, ::-1], jnp.ones(2, jnp.bfloat16))
+    model = Network({"layers": [layer], "layers.0.bias": np.arange(6.0).reshape(2, 3).T})
+    je.save(model, path)
+    assert_same(je.load(path, types=[Network, Layer]), model)
+    with pytest.raises(ValueError, match=r"types=\[Network\]"):
+        je.load(path, types=[Layer])
+    with pytest.raises(TypeError, match="types must"):
+        je.load(path, types=["Network"])
+
+
+def test_own_models_can_be_members_and_hold_keys(path):
+    bagged = je.load(fixture("forest")).replace(members=Network(jnp.ones((3, 4))))
+    je.save(bagged, path)
+    assert_same(je.load(path, types=[Network]), bagged)
+    je.save(Network((jax.random.key(7), 0.5)), path)
+    key, rate = je.load(path, types=[Network]).parts
+    assert key == jax.random.key(7)
+    assert rate == 0.5
+
+
+def test_a_tree_inside_an_own_model_is_checked(path):
+    tree = je.load(fixture("tree"))
+    with pytest.raises(ValueError, match="does not follow its parent"):
+        je.save(Network([tree.replace(child=tree.child.at[1].set(1))]), path)
+
+
+def test_what_cannot_be_saved_is_named(path):
+    with pytest.raises(TypeError, match=r"model\.settings is a .*cannot hold"):
+        je.save(Network(jnp.ones(2), settings=np.tanh), path)
+    with pytest.raises(TypeError, match="fitted model"):
+        je.save(je.stump(), path)
+    with pytest.raises(TypeError, match="finished model"):
+        jax.jit(lambda model: je.save(model, path))(init(1, 2))
+    assert not path.exists()
+
+
+@pytest.mark.parametrize("error", [OSError("no space left"), KeyboardInterrupt()])
+def test_a_failed_save_leaves_the_old_file_whole(error, path, monkeypatch):
+    def fail(_):
+        raise error
+
+    shutil.copy(fixture("tree"), path)
+    monkeypatch.setattr(os, "fsync", fail)
+    with pytest.raises(type(error)):
+        je.save(init(1, 2), path)
+    assert list(path.parent.iterdir()) == [path]
+    assert path.read_bytes() == fixture("tree").read_bytes()
+
+
+def test_saving_keeps_links_and_permissions(path):
+    path.touch(0o640)
+    mode, link = path.stat().st_mode, path.with_name("latest")
+    link.symlink_to(path)
+    je.save(init(1, 2), link)
+    assert link.is_symlink()
+    assert path.stat().st_mode == mode
+    assert_same(je.load(path), init(1, 2))
+
+
+def test_bad_paths(path):
+    with pytest.raises(FileNotFoundError):
+        je.load(path)
+    with pytest.raises(FileNotFoundError, match="no folder"):
+        je.save(init(1, 2), path / "inner")
+    with pytest.raises(OSError, match="folder"):
+        je.save(init(1, 2), path.parent)
+
+
+def test_foreign_files_are_refused(path):
+    other = safetensors.numpy.save({"weights": np.ones(3)})
+    for content in (b"", b"a,b\n1,2\n" * 9, pickle.dumps({"a": 1}), other):
+        path.write_bytes(content)
+        with pytest.raises(ValueError, match=r"no jaxens file|jaxens did not write"):
+            je.load(path)
+
+
+def test_a_newer_file_asks_for_an_upgrade(path):
+    manifest, arrays = read_raw(fixture("tree"))
+    write_raw(path, manifest | {"version": 2}, arrays)
+    with pytest.raises(ValueError, match=r"version 2.*upgrade"):
+        je.load(path)
+
+
+@pytest.mark.parametrize("kind", ["forest", "nested", "softmax"])
+def test_cuts_and_flipped_bits_never_give_another_model(kind, path):
+    whole, rng = fixture(kind).read_bytes(), np.random.default_rng(0)
+    for length in [*rng.integers(len(whole), size=30), len(whole) - 1]:
+        path.write_bytes(whole[:length])
+        with pytest.raises(ValueError, match="cannot load"):
+            je.load(path)
+    header = 8 + int.from_bytes(whole[:8], "little")
+    for place in [*rng.integers(header, size=200), *rng.integers(header, len(whole), size=50)]:
+        damaged = bytearray(whole)
+        damaged[place] ^= 1 << rng.integers(8)
+        path.write_bytes(damaged)
+        with pytest.raises(ValueError, match="cannot load"):
+            je.load(path)
+
+
+def at(index, value):
+    def change(array):
+        array[index] = value
+        return array
+
+    return change
+
+
+INCONSISTENCIES = [
+    ("tree", "child", at(1, 1), "does not follow"),
+    ("tree", "child", at(2, 1), "does not follow"),
+    ("tree", "child", lambda a: at(0, len(a) - 1)(a), "does not follow"),
+    ("tree", "child", at(0, 2**31 - 1), "does not follow"),
+    ("tree", "child", at([1, 2], 3), "two parents"),
+    ("tree", "child", at(0, 0), "spare node"),
+    ("tree", "child", lambda a: np.where(a < 0, 0, a), "spare node"),
+    ("tree", "child", lambda a: np.where(a < 0, -(2**31), a), "table of values"),
+    ("tree", "child", lambda a: a.astype(np.int64), "has type"),
+    ("tree", "values", lambda a: a[:2], "table of values"),
+    ("tree", "column", at(0, 3), "column that is not there"),
+    ("tree", "column", at(-1, -1), "column that is not there"),
+    ("tree", "threshold", lambda a: a[:-1], "has shape"),
+    ("tree", "gains", lambda a: np.append(a, a), "has shape"),
+    ("tree", "levels.table_of", at(2, 1), "table of levels"),
+    ("tree", "levels.table_of", lambda a: a[:2], "has shape"),
+    ("tree", "levels.ranks", lambda a: a[:, :0], "has shape"),
+    ("tree", "status", at((), 15), "status"),
+    ("forest", "members.child", at((2, 1), 1), "does not follow"),
+    ("forest", "members.values", lambda a: a[:2], "has shape"),
+    ("forest", "bags.weights", at(0, -1), "negative"),
+    ("forest", "bags.weights", at([0, 1], 2**30), "overflow"),
+    ("forest", "bags.weights", lambda a: a[:-1], "fewer rows"),
+    ("forest", "bags.weights", lambda a: np.append(a, a), "spare row"),
+    ("forest", "bags.key", lambda a: a[:1], "has shape"),
+    ("regression", "bags.weights", at(0, np.nan), "not finite"),
+    ("regression", "members.values", lambda a: np.tile(a, 2), "several outputs"),
+    ("stump_forest", "members.columns", at((0, 0), 3), "column is not there"),
+    ("stump_forest", "members.uses", lambda a: ~a, "disagree"),
+    ("stump_forest", "members.model.column", at((0, 0), 1), "column that is not there"),
+    ("nested", "members.model.members.column", at((2, 1, 0), 2), "column that is not there"),
+    ("adaboost", "vote_weights", lambda a: a[:-1], "has shape"),
+    ("adaboost", "class_shares", lambda a: a[:-1], "has shape"),
+    ("softmax", "coef", lambda a: a[:-1], "has shape"),
+    ("softmax", "intercept", lambda a: a[:1], "has shape"),
+    ("stacked", "members.child", at((1, 1, 0), 2), "does not follow"),
+    ("stacked", "status", lambda a: a[:1], "has shape"),
+]
+
+
+@pytest.mark.parametrize(("kind", "name", "change", "problem"), INCONSISTENCIES)
+def test_inconsistent_arrays_are_refused_despite_a_valid_checksum(
+    kind, name, change, problem, path
+):
+    manifest, arrays = read_raw(fixture(kind))
+    write_raw(path, manifest, arrays | {f"model.{name}": change(arrays[f"model.{name}"])})
+    with pytest.raises(ValueError, match=problem):
+        je.load(path)
+
+
+def descends_safely(tree):
+    """Walk every path of a tree in Python, where nothing is unchecked."""
+    pending, steps = [0], 0
+    while pending and steps <= len(tree.child):
+        node, steps = pending.pop(), steps + 1
+        if node >= len(tree.child) or tree.column[node] not in range(len(tree.gains)):
+            return False
+        if tree.child[node] >= 0:
+            pending += [int(tree.child[node]), int(tree.child[node]) + 1]
+        elif ~tree.child[node] >= len(tree.values):
+            return False
+    return not pending and tree.levels.table_of.max() < len(tree.levels.ranks)
+
+
+def test_any_tree_that_loads_is_safe_to_walk(path):
+    rng, verdicts = np.random.default_rng(1), set()
+    for _ in range(300):
+        manifest, arrays = read_raw(fixture("tree"))
+        array = arrays["model." + rng.choice(["child", "child", "column", "levels.table_of"])]
+        array[rng.integers(min(len(array), 12))] = rng.choice([*range(-4, 12), 255, -256, -257])
+        write_raw(path, manifest, arrays)
+        try:
+            tree = jax.device_get(je.load(path))
+        except ValueError:
+            verdicts.add("refused")
+        else:
+            verdicts.add("safe" if descends_safely(tree) else "unsafe")
+    assert verdicts == {"refused", "safe"}
+
+
+def slots(node):
+    for key in node if isinstance(node, dict) else range(len(node)):
+        yield node, key
+        if isinstance(node[key], dict | list):
+            yield from slots(node[key])
+
+
+@pytest.mark.parametrize("kind", ["forest", "nested", "estimator"])
+def test_a_malformed_manifest_raises_only_value_error(kind, path):
+    rng, n_refused = np.random.default_rng(2), 0
+    junk = [None, -1, 2**70, 0.5, "os.system", [], {}, {"list": [1]}, {"array": "model.status"}]
+    for _ in range(200):
+        manifest, arrays = read_raw(fixture(kind))
+        places = list(slots(manifest["body"]))
+        node, key = places[rng.integers(len(places))]
+        node[key] = junk[rng.integers(len(junk))]
+        write_raw(path, manifest, arrays)
+        try:
+            je.load(path)
+        except ValueError:
+            n_refused += 1
+    assert n_refused > 170  # The rest put None where None is valid, or renamed a label.
+
+
+def test_loading_a_model_needs_no_scikit_learn():
+    code = "import sys, jaxens; jaxens.load(sys.argv[1]); sys.exit('sklearn' in sys.modules)"
+    root = Path(je.__file__).parents[1]
+    subprocess.run([sys.executable, "-c", code, fixture("forest")], check=True, cwd=root)

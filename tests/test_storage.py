@@ -1,6 +1,7 @@
 """Model files: what is saved comes back, and nothing else is let in."""
 
 import collections
+import datetime
 import json
 import os
 import pickle
@@ -11,12 +12,14 @@ import zlib
 from pathlib import Path
 from typing import Any
 
+import hypothesis
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
 import safetensors
 import safetensors.numpy
+from hypothesis import strategies as st
 
 import jaxens as je
 from jaxens.linear.model import init
@@ -145,6 +148,25 @@ def test_own_models_can_be_members_and_hold_keys(path):
     assert rate == 0.5
 
 
+@pytest.mark.parametrize(
+    "labels",
+    [
+        np.array(["é", "z"]),
+        np.array(["é", "z"], np.dtypes.StringDType()),
+        np.array([b"\xff", b"z"]),
+        np.array([b"z", "z", 2**70, datetime.date(2024, 1, 2), (1, 2)], object),
+        np.array([1, 2], "m8[h]"),
+    ],
+    ids=lambda labels: labels.dtype.kind,
+)
+def test_labels_of_any_plain_type_come_back(labels, path):
+    estimator = je.load(fixture("estimator"))
+    for start in range(len(labels)):
+        estimator.classes_ = np.resize(np.roll(labels, start), 3)
+        je.save(estimator, path)
+        np.testing.assert_array_equal(je.load(path).classes_, estimator.classes_, strict=True)
+
+
 def test_a_tree_inside_an_own_model_is_checked(path):
     tree = je.load(fixture("tree"))
     with pytest.raises(ValueError, match="does not follow its parent"):
@@ -208,20 +230,40 @@ def test_a_newer_file_asks_for_an_upgrade(path):
         je.load(path)
 
 
-@pytest.mark.parametrize("kind", ["forest", "nested", "softmax"])
-def test_cuts_and_flipped_bits_never_give_another_model(kind, path):
-    whole, rng = fixture(kind).read_bytes(), np.random.default_rng(0)
-    for length in [*rng.integers(len(whole), size=30), len(whole) - 1]:
-        path.write_bytes(whole[:length])
-        with pytest.raises(ValueError, match="cannot load"):
-            je.load(path)
-    header = 8 + int.from_bytes(whole[:8], "little")
-    for place in [*rng.integers(header, size=200), *rng.integers(header, len(whole), size=50)]:
-        damaged = bytearray(whole)
-        damaged[place] ^= 1 << rng.integers(8)
-        path.write_bytes(damaged)
-        with pytest.raises(ValueError, match="cannot load"):
-            je.load(path)
+@st.composite
+def damaged(draw, whole):
+    """Flip bits, overwrite, drop, insert and repeat bytes, and cut the end off."""
+    content = bytearray(whole)
+    for _ in range(draw(st.integers(1, 3))):
+        start = draw(st.sampled_from(range(len(content))))
+        old = content[start : start + draw(st.integers(1, 16))]
+        flipped = bytes([old[0] ^ 1 << draw(st.integers(0, 7))]) + old[1:]
+        junk = st.binary(min_size=len(old), max_size=len(old))
+        new = st.sampled_from([flipped, flipped, bytes(len(old)), old[::-1], b"", old * 2])
+        content[start : start + len(old)] = draw(new | junk)
+    return content[: draw(st.sampled_from([None, None, None, start]))]
+
+
+@pytest.mark.parametrize("kind", ["forest", "nested", "softmax", "estimator"])
+def test_a_damaged_file_is_refused_and_never_gives_another_model(kind, path):
+    je.save(je.load(fixture(kind)), path)
+    whole, n_refused = path.read_bytes(), 0
+
+    @hypothesis.settings(max_examples=200, derandomize=True, database=None, deadline=None)
+    @hypothesis.given(damaged(whole))
+    def attempt(content):
+        nonlocal n_refused
+        path.write_bytes(content)
+        try:
+            loaded = je.load(path)
+        except ValueError:
+            n_refused += 1
+        else:  # Zeros were written over zeros, or the header's padding changed.
+            je.save(loaded, path)
+            assert path.read_bytes() == whole
+
+    attempt()
+    assert n_refused > 100
 
 
 def at(index, value):

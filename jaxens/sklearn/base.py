@@ -7,7 +7,6 @@ from typing import Any, Self
 
 import jax
 import numpy as np
-from joblib import effective_n_jobs
 from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.metrics import accuracy_score, r2_score
@@ -100,8 +99,9 @@ class Estimator(BaseEstimator):
         n_jobs = getattr(self, "n_jobs", None)
         if n_jobs is not None and settings.whole("n_jobs", n_jobs, least=-(2**30)) == 0:
             raise ValueError("n_jobs must not be 0; use None or -1 for all cores")
-        limit = n_jobs and (n_jobs if n_jobs > 0 else effective_n_jobs(n_jobs))
-        with jax.enable_x64(wide), execution.thread_limit(limit):
+        if n_jobs is not None and n_jobs < 0:
+            n_jobs = max(1, execution.thread_count() + 1 + n_jobs)
+        with jax.enable_x64(wide), execution.thread_limit(n_jobs):
             yield
 
     def encode(self, X: Any) -> np.ndarray:

@@ -21,7 +21,14 @@ CATEGORIES = "categories"
 FEW_LEVELS = 20  # So few values lose little as categories, whatever they were meant to be.
 ISO_DATE = re.compile(r"\d{4}-\d\d-\d\d")
 PADDED_CODE = re.compile(r"0\d+")
-NUMBER_LIKE = re.compile(r"[-+(<>$€£¥ ]*\d[-+\d.,':/\sTZeE]*(?:[%)€]|[AP]M)?")
+MONTH = r"(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*+"
+NUMBER_LIKE = re.compile(
+    rf"(?:{MONTH})?[-\u2212+(<>$€£¥ ]*\d(?:[-+\d.,':/\sTZE]|{MONTH})*(?:[%)€]|[AP]M|UTC)?",
+    re.IGNORECASE,
+)
+BOOLEANS = {"true": 1.0, "false": 0.0}
+# pandas reads these as gaps and polars does not. Among other text, "NA" may be Namibia.
+GAP_WORDS = {"na", "n/a", "#n/a", "<na>", "nan", "nat", "none", "null"}
 
 
 def is_missing(value: Any) -> bool:
@@ -32,6 +39,11 @@ def is_missing(value: Any) -> bool:
         return value is None or bool(value != value)
     except TypeError:  # pandas' NA has no truth value.
         return True
+
+
+def is_gap_word(value: Any) -> bool:
+    """Tell whether a value is text that stands for a gap in a column of numbers or dates."""
+    return isinstance(value, str) and value.strip().lower() in GAP_WORDS
 
 
 def level(value: Any) -> str:
@@ -71,7 +83,9 @@ def measure(value: Any) -> tuple[str, float]:
 
 
 def _parse(text: str) -> Any:
-    """Read the two spellings that have one meaning everywhere: plain numbers and ISO dates."""
+    """Read the spellings that have one meaning everywhere: booleans, numbers and ISO dates."""
+    if text.lower() in BOOLEANS:
+        return BOOLEANS[text.lower()]
     try:
         if ISO_DATE.match(text):
             return datetime.datetime.fromisoformat(text)
@@ -80,12 +94,22 @@ def _parse(text: str) -> Any:
         return text
 
 
+def alias(value: Any) -> float:
+    """Return a number that a level's other spellings share, or NaN if it has none.
+
+    A reader may have made 501 of "00501", True of "true", or a date of "2024-01-31".
+    """
+    size = measure(value)[1]
+    return float(np.float32(size)) if abs(size) < 2**24 else size
+
+
 def kind_of(values: Sequence[Any], label: str) -> str:
     """Decide what a column holds, from its distinct values that are not missing.
 
     Raises:
         ValueError: If many numbers or dates would otherwise be taken for unrelated levels.
     """
+    values = [value for value in values if not is_gap_word(value)]
     kinds = [measure(value)[0] for value in values]
     if not kinds or any(isinstance(v, str) and PADDED_CODE.fullmatch(v.strip()) for v in values):
         return CATEGORIES

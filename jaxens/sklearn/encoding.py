@@ -149,12 +149,14 @@ def _codes(table: Table, j: int, levels: list[str]) -> np.ndarray:
     codes, values = _distinct(table, j)
     position = {level: index for index, level in enumerate(levels)}
     found = np.array([*(position.get(cells.level(value), np.nan) for value in values), np.nan])
-    unmatched = [i for i in np.flatnonzero(np.isnan(found[:-1])) if not isinstance(values[i], str)]
-    if unmatched:
-        # A reader may have made the number 501 of the code "00501", or a date of "2024-01-31".
-        sizes = (cells.measure(level)[1] for level in levels)
-        by_size = {size: index for index, size in enumerate(sizes) if not np.isnan(size)}
-        found[unmatched] = [by_size.get(cells.measure(values[i])[1], np.nan) for i in unmatched]
+    if len(unmatched := np.flatnonzero(np.isnan(found[:-1]))):
+        by_alias = {cells.alias(level): index for index, level in enumerate(levels)}
+        for i in unmatched:
+            alias = cells.alias(values[i])
+            # As text, "1.10" is not "1.1", and long identifiers differ where their floats do not.
+            exact = alias.is_integer() and abs(alias) < 2**53
+            if exact or not (isinstance(values[i], str) or np.isnan(alias)):
+                found[i] = by_alias.get(alias, np.nan)
     return found[codes]
 
 
@@ -166,7 +168,7 @@ def _sizes(table: Table, j: int, kind: str) -> np.ndarray:
         return numbers
     sizes = []
     for value in content.values:
-        found, size = cells.measure(value)
+        found, size = (kind, np.nan) if cells.is_gap_word(value) else cells.measure(value)
         if found != kind:
             raise ValueError(f"{table.label(j)} holds {value!r} among {kind}; convert or blank it")
         sizes.append(size)

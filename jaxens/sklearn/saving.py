@@ -44,7 +44,7 @@ TYPES: dict[str, type] = {
     "jaxens.tree": type(je.tree()),
     "jaxens.bagging": type(je.random_forest()),
     "jaxens.adaboost": type(je.adaboost()),
-    # SOFTMAX
+    "jaxens.softmax": type(je.softmax()),
 }
 
 
@@ -63,6 +63,8 @@ def pack(estimator: Any) -> Packed:
 def _pack_parameter(value: Any) -> Any:
     if isinstance(value, np.random.RandomState):
         return Seeded(tuple(value.get_state()))
+    if hasattr(value, "to_numpy"):  # such as a frame's columns, given as categorical_features
+        return value.to_numpy()
     for name, cls in CLASSES.items():
         if type(value) is cls:
             defaults = inspect.signature(cls).parameters

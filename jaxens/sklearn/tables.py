@@ -47,12 +47,14 @@ def read_table(X: Any, estimator: Any) -> Table:
     if sparse.issparse(X):
         X = _dense(X)
     elif isinstance(X, np.ma.MaskedArray):
-        X = X.astype(float).filled(np.nan)
+        X = X.astype(float if X.dtype.kind in "biuf" else object).filled(np.nan)
     elif isinstance(X, list | tuple) and np.asarray(X).dtype.kind == "U":
         X = np.array(X, object)  # NumPy would turn the numbers beside text, and NaN, into text.
     X = check_array(X, dtype=None, ensure_all_finite=False, input_name="X", estimator=estimator)
     if X.dtype.kind in "biuf":
         return Table(X, {})
+    if np.can_cast(X.dtype, np.float32):  # NumPy does not know JAX's bfloat16 as a kind of float.
+        return Table(X.astype(np.float32), {})
     return _join([_read_objects(column) for column in X.T], None)
 
 

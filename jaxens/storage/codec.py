@@ -4,6 +4,7 @@ A file names a class, and only the caller's table turns that name into one. Noth
 """
 
 import dataclasses
+import datetime
 from collections.abc import Iterable, Mapping
 from typing import Any
 
@@ -31,6 +32,10 @@ class Encoder:
             return self._array(value, path)
         if value is None or type(value) in (bool, int, float, str):
             return value
+        if type(value) is bytes:
+            return {"bytes": value.hex()}
+        if type(value) is datetime.date:
+            return {"date": value.isoformat()}
         if (fields := field_names(type(value))) is not None:
             encoded = {name: self.encode(getattr(value, name), f"{path}.{name}") for name in fields}
             return {"type": self._name(type(value)), "fields": encoded}
@@ -41,7 +46,7 @@ class Encoder:
             return {"keys": self._each(value, f"{path}.keys"), "values": items}
         raise TypeError(
             f"{path} is a {type(value).__name__}, which a model file cannot hold; it takes arrays, "
-            "numbers, strings, None, and lists, dicts, tuples and dataclasses of those"
+            "numbers, strings, dates, None, and lists, dicts, tuples and dataclasses of those"
         )
 
     def _each(self, items: Iterable[Any], path: str) -> list[Any]:
@@ -53,9 +58,9 @@ class Encoder:
         if isinstance(array, jax.Array) and jnp.issubdtype(array.dtype, jax.dtypes.prng_key):
             words = self._array(jax.random.key_data(array), path)
             return {"random_key": words, "impl": str(jax.random.key_impl(array))}
-        if array.dtype.kind in "OU":
+        if array.dtype.kind in "OSTU":
             items = self._each(array.ravel().tolist(), path)
-            return {"items": items, "shape": list(array.shape), "text": array.dtype.kind == "U"}
+            return {"items": items, "shape": list(array.shape), "kind": array.dtype.kind}
         if array.dtype.kind in "Mm":
             return {"ticks": self._array(array.astype(np.int64), path), "dtype": array.dtype.name}
         while path in self.arrays:
@@ -87,13 +92,16 @@ def decode(node: Any, arrays: Arrays, types: Types) -> Any:
             return node
         case {"array": str(name)} if name in arrays:
             return arrays.pop(name)
+        case {"bytes": str(digits)}:
+            return bytes.fromhex(digits)
+        case {"date": str(day)}:
+            return datetime.date.fromisoformat(day)
         case {"scalar": array}:
             return inner(array)[()]
         case {"random_key": words, "impl": str(impl)}:
             return jax.random.wrap_key_data(inner(words), impl=impl)
-        case {"items": list(items), "shape": list(shape), "text": bool(text)}:
-            objects = np.fromiter(map(inner, items), object).reshape(shape)
-            return objects.astype(str) if text else objects
+        case {"items": list(items), "shape": list(shape), "kind": "O" | "S" | "T" | "U" as kind}:
+            return np.fromiter(map(inner, items), object).reshape(shape).astype(kind)
         case {"ticks": ticks, "dtype": str(dtype)} if np.dtype(dtype).kind in "Mm":
             return inner(ticks).astype(dtype)
         case {"list": list(items)}:

@@ -1,6 +1,7 @@
-"""scikit-learn's own checks. They fit tables of some twenty shapes, and each one compiles."""
+"""scikit-learn's own checks. Their tables come in some twenty shapes, and each would compile."""
 
 import jax
+import numpy as np
 import pytest
 import sklearn.ensemble
 import sklearn.linear_model
@@ -9,16 +10,24 @@ from sklearn.utils.estimator_checks import check_estimator
 
 import jaxens.sklearn as js
 from jaxens import execution
+from jaxens.sklearn.encoding import Encoding
 
-MOST_ROWS = 320
+MOST_ROWS, MOST_COLUMNS = 320, 10
 
 
 @pytest.fixture
 def quick_compilation(monkeypatch):
-    # Rows of weight 0 change no model, and with them tables of one width share their programs.
+    """Give the core one shape, with rows of weight 0 and columns of zeros, which no model uses."""
+    expand = Encoding.expand
+
+    def widen(encoding, X, table):
+        X = expand(encoding, X, table)
+        return np.pad(X, [(0, 0), (0, max(0, MOST_COLUMNS - X.shape[1]))])
+
     def pad(array):
         return execution.pad_rows(array, max(len(array), MOST_ROWS))
 
+    monkeypatch.setattr(Encoding, "expand", widen)
     monkeypatch.setattr(execution, "pad_to_size_class", pad)
     before = jax.config.read("jax_disable_most_optimizations")
     jax.config.update("jax_disable_most_optimizations", True)

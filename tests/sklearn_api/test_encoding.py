@@ -4,6 +4,7 @@ import datetime as dt
 import io
 from decimal import Decimal
 
+import jax.numpy as jnp
 import numpy as np
 import pandas as pd
 import polars as pl
@@ -42,6 +43,7 @@ SPELLINGS = {
             pl.Series(["é", None, "z"], dtype=pl.Enum(["unused", "é", "z"])),
             [["é"], [nan], ["z"]],
             np.array([["é"], [""], ["z"]]),
+            np.ma.array([["é"], ["z"], ["z"]], mask=[0, 1, 0]),
             pd.Series(["é".encode(), None, b"z"]),
             np.array([["é"], [pd.NA], ["z"]], object),
         ],
@@ -56,6 +58,9 @@ SPELLINGS = {
             pd.Series([True, nan, False]),
             pd.Series([Decimal(1), pd.NA, 0]),
             pd.Series(["1.0", None, " 0"]),
+            pd.Series(["TRUE", "", "false"]),
+            pl.Series(["1", "NA", "0"]),
+            np.array([[1], [nan], [0]], jnp.bfloat16),
             pd.Series([1, nan, 0], dtype="Sparse[float]"),
             pd.Series([1, nan, 0], dtype=np.float16),
             pl.Series([1, None, 0]),
@@ -75,6 +80,7 @@ SPELLINGS = {
             pd.Series(DATES).dt.date,
             pd.Series(DATES).dt.to_period("D"),
             pd.Series(["2024-01-02", None, "2024-01-03 00:00:00"]),
+            pl.Series(["2024-01-02", "NaT", "2024-01-03"]),
             pl.Series(DATES),
             pl.Series(DATES).dt.date(),
             np.array(DATES, "M8[ns]")[:, None],
@@ -150,6 +156,25 @@ def test_levels_follow_values_and_unseen_ones_are_missing():
         np.testing.assert_array_equal(encoding.apply(table(asked))[:, 0], [2, nan, 0, nan])
 
 
+@pytest.mark.parametrize(
+    ("fitted_on", "asked", "expected"),
+    [
+        (["False", "True", "unknown"], [True, False], [1, 0]),
+        ([False, True], [True, False], [1, 0]),
+        ([1.0, 2.0], ["2.0", "1", "3.0"], [1, 0, nan]),
+        ([0.1, 0.2], np.float32([0.2, 0.1, 0.3]), [1, 0, nan]),
+        (np.float32([0.1, 0.2]), [0.2, 0.1], [1, 0]),
+        (DATES, ["2024-01-03", "2024-01-02"], [1, 0]),
+        (["1.1", "beta"], ["1.10", "1.1", "gamma"], [nan, 0, nan]),
+        ([str(2**60)], [str(2**60 + 1)], [nan]),
+        (["NA", "NO"], ["NA", None], [0, nan]),
+    ],
+)
+def test_a_level_is_found_in_another_type_but_never_invented(fitted_on, asked, expected):
+    encoding, _ = learn(pd.Series(fitted_on, dtype="category"))
+    np.testing.assert_array_equal(encoding.apply(table(pd.Series(asked)))[:, 0], expected)
+
+
 def test_intervals_codes_and_mixed_values_are_levels():
     assert learn(pd.Series(pd.cut([1, 9], [0, 5, 10])))[0].levels == {0: ["(0, 5]", "(5, 10]"]}
     assert learn(pd.Series(["00501", "10001"]))[0].levels == {0: ["00501", "10001"]}
@@ -163,6 +188,8 @@ def test_intervals_codes_and_mixed_values_are_levels():
         ([*(f"{v}.5" for v in range(30)), "?"], r"\?"),
         ([f"{v},5" for v in range(30)], "0,5"),
         ([f"${v}" for v in range(30)], r"\$0"),
+        ([f"{v} Jan 2024" for v in range(1, 30)], "1 Jan 2024"),
+        ([f"January {v}, 2024" for v in range(1, 30)], "January 1, 2024"),
         ([f"01/{v:02}/2024" for v in range(1, 30)], "01/01/2024"),
         ([*(f"2024-01-{v:02}" for v in range(1, 30)), "2024-01-30T00:00Z"], "2024-01-30T00:00Z"),
     ],
@@ -219,7 +246,7 @@ def test_what_is_no_table_is_refused():
     with pytest.raises(ValueError, match="0 sample"):
         table(pd.DataFrame({"x": []}))
     with pytest.raises(ValueError, match=r"[Cc]omplex"):
-        table(pd.Series([1j, 2j]))
+        learn(pd.Series([1j, 2j]))
 
 
 def test_the_callers_data_is_left_alone():

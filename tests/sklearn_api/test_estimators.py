@@ -140,14 +140,14 @@ def test_timestamps_as_targets():
     np.testing.assert_allclose(forest.predict(X), y, rtol=0, atol=1e-4)
 
 
-@pytest.mark.parametrize("n_jobs", [None, -1, 1, 3])
+@pytest.mark.parametrize("n_jobs", [None, -1, -3, 1, 3])
 def test_n_jobs_caps_the_threads(n_jobs, forest, monkeypatch):
     seen = []
     monkeypatch.setattr("os.sched_getaffinity", lambda _: range(4), raising=False)
     monkeypatch.setattr(je, "predict", lambda *_: seen.append(execution.thread_count()) or 0)
     monkeypatch.setattr(forest, "n_jobs", n_jobs)
     forest.predict(FRAME)
-    assert seen == [{1: 1, 3: 3}.get(n_jobs, 4)]
+    assert seen == [{-3: 2, 1: 1, 3: 3}.get(n_jobs, 4)]
     assert execution.thread_count() == 4
 
 

@@ -59,6 +59,9 @@ def fit(
     X, y, weights, task = _read(learner, X, y, weights, n_classes, categorical, plain)
     if (mesh := sharding.mesh_of(X, y, weights) if mesh is None else mesh) is not None:
         task = sharding.spread(task, learner, mesh)
+        if plain:
+            words = jax.random.key_data(key)
+            sharding.check_same_on_every_process(mesh, key=words, X=X, y=y, weights=weights)
     signature = Signature(
         n_rows=X.shape[0],
         n_features=X.shape[1],
@@ -203,7 +206,7 @@ def _screen(
         finite = jnp.where(jnp.isfinite(X), X, 0)
     if task.categorical:
         listed = np.isin(np.arange(task.n_features), task.categorical)
-        no_code = (X >= task.n_levels) | (X > jnp.floor(X))
+        no_code = (task.n_levels <= X) | (jnp.floor(X) < X)
         found[Fault.CATEGORY] = anywhere(live[:, None] & no_code) & listed
     found |= learner.faults(task.total(jnp.sum(live, dtype=jnp.int32)))
     return first_fault(found), finite, y, weights

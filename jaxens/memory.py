@@ -27,12 +27,14 @@ class Reserve(NamedTuple):
     Attributes:
         working: Bytes that are released when a fit ends.
         model: Bytes of the model before it is compacted.
+        shared: Working bytes of which a whole block of members needs one copy.
         entries: The length of the longest array that one int32 indexes.
         cures: The changes of settings that shrink these.
     """
 
     working: int
     model: int = 0
+    shared: int = 0
     entries: int = 0
     cures: tuple[str, ...] = ()
 
@@ -57,7 +59,9 @@ def threads_that_fit(learner: Learner, n_rows: int, task: Task, plain: bool) -> 
     reserve = _reserve(learner, n_rows, task)
     cures = [*reserve.cures, f"spread the rows over more devices, on a mesh axis {sharding.ROWS!r}"]
     if n_rows * task.n_shards > inputs.MAX_ROWS:
-        raise ValueError(f"padded to divide evenly, X is past the limit of {inputs.MAX_ROWS:,} rows")
+        raise ValueError(
+            f"padded to divide evenly, X is past the limit of {inputs.MAX_ROWS:,} rows"
+        )
     if reserve.entries > MAX_INDEX:
         raise ValueError(
             f"this fit would reserve an array of {reserve.entries:,} entries, past the limit of "
@@ -85,7 +89,7 @@ def needed_bytes(learner: Learner, n_rows: int, task: Task, plain: bool, n_threa
     if plain and isinstance(learner, AdaBoost) and not on_mesh:
         learner = learner.replace(n_rounds=1)
     reserve = _reserve(learner, n_rows, task)
-    return table + reserve.working + reserve.model
+    return table + reserve.working + reserve.model + reserve.shared
 
 
 def _prepared_bytes(learner: Any, n_rows: int, task: Task) -> int:
@@ -117,8 +121,9 @@ def _tree(tree: Tree, n_rows: int, task: Task) -> Reserve:
         cures[:0] = ["lower max_depth", "raise min_leaf"]
     histogram = rules.n_buckets * rules.n_drawn * n_cells
     # The tree's own estimate has the finished tree in it, and leaves out what follows the columns.
-    working = max(tree.working_bytes(n_rows, task) - model, 0) + 4 * (2 * histogram + ranges)
-    return Reserve(working, model, max(n_nodes + 1, values, histogram, ranges), tuple(cures))
+    working = max(tree.working_bytes(n_rows, task) - model, 0)
+    entries = max(n_nodes + 1, values, histogram, ranges)
+    return Reserve(working, model, 4 * (2 * histogram + ranges), entries, tuple(cures))
 
 
 @_reserve.register
@@ -128,7 +133,8 @@ def _bagged(bagging: Bagging, n_rows: int, task: Task, n_threads: int = 1) -> Re
     block = bagging.block_size(n_rows, task, n_threads)
     at_once = min(bagging.n_members, block * n_threads)
     return member._replace(
-        working=at_once * (member.working + member.model),
+        working=at_once * (member.working + member.model) + n_threads * member.shared,
+        shared=0,
         model=(bagging.n_members - at_once) * member.model + 4 * n_rows * task.n_shards,
         cures=(*member.cures, "use fewer members"),
     )

@@ -1,0 +1,137 @@
+"""Where arrays lie, and moving them between the host and the devices of a mesh."""
+
+import zlib
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from jax.experimental import multihost_utils
+from jax.sharding import AbstractMesh, AxisType, Mesh, NamedSharding, PartitionSpec
+
+from jaxens import execution, inputs
+
+COMPARED_ROWS = 1024
+
+AnyMesh = Mesh | AbstractMesh
+
+
+def layout_of(array: Any) -> NamedSharding | None:
+    """Return how an array lies on a mesh. A tracer's type tells only of Explicit axes."""
+    if not isinstance(array, Array):
+        return None
+    sharding = jax.typeof(array).sharding if execution.is_traced(array) else array.sharding
+    return sharding if isinstance(sharding, NamedSharding) else None
+
+
+def is_split(array: Any) -> bool:
+    """Tell whether devices are known to hold different parts of an array."""
+    layout = layout_of(array)
+    return layout is not None and not layout.is_fully_replicated
+
+
+def retype(mesh: AnyMesh, spec: PartitionSpec, array: Array) -> Array:
+    """Move a traced array. Only a mesh of Explicit axes needs to be told."""
+    if set(mesh.axis_types) != {AxisType.Explicit}:
+        return array
+    return jax.sharding.reshard(array, NamedSharding(mesh, spec))
+
+
+def place(mesh: AnyMesh, spec: PartitionSpec, array: Any) -> Any:
+    """Move a concrete array. Between processes, each copies from its own host alone."""
+    sharding = NamedSharding(mesh, spec)
+    on_mesh = isinstance(array, Array) and array.sharding.device_set == sharding.device_set
+    if on_mesh or sharding.is_fully_addressable:
+        return jax.device_put(array, sharding)
+    if isinstance(array, Array) and jnp.issubdtype(array.dtype, jax.dtypes.prng_key):
+        words = jax.device_put(np.asarray(jax.random.key_data(array)), sharding)
+        return jax.random.wrap_key_data(words, impl=jax.random.key_impl(array))
+    on_host = np.asarray(array)
+    return jax.make_array_from_callback(on_host.shape, sharding, on_host.__getitem__)
+
+
+def padded_length(array: Any, n_shards: int, plain: bool) -> int:
+    """Return a length that divides evenly: in a plain call, a size class unless it is split."""
+    n_rows = len(array)
+    if plain and not is_split(array):
+        n_rows = max(n_rows, min(execution.size_class(max(n_rows, 32)), inputs.MAX_ROWS - n_shards))
+    return -(-n_rows // n_shards) * n_shards
+
+
+def split_rows(tables: Any, n_rows: int, mesh: AnyMesh, spec: PartitionSpec, plain: bool) -> Any:
+    """Pad arrays with rows of zeros and, in a plain call, give each device its own."""
+    if plain:
+        return tuple(_deal(table, n_rows, NamedSharding(mesh, spec)) for table in tables)
+    return tuple(execution.pad_rows(table, n_rows) for table in tables)
+
+
+def _deal(array: Any, n_rows: int, sharding: NamedSharding) -> Array:
+    if is_split(array) and len(array) == n_rows:
+        return array
+    on_host, shape = to_host(array), (n_rows, *array.shape[1:])
+
+    def own_rows(index: Any) -> np.ndarray:
+        return execution.pad_rows(on_host[index], len(range(n_rows)[index[0]]))
+
+    return jax.make_array_from_callback(shape, sharding, own_rows)
+
+
+def to_host(arrays: Any) -> Any:
+    """Copy whole arrays into NumPy. If processes hold different parts, all of them must call."""
+
+    def fetch(array: Any) -> np.ndarray:
+        if is_split(array) and not array.is_fully_addressable:
+            return multihost_utils.process_allgather(array, tiled=True)
+        return np.asarray(array)
+
+    return jax.tree.map(fetch, arrays)
+
+
+def local(arrays: Any) -> Any:
+    """Stand this process's first copy in for each concrete array that every device has."""
+
+    def is_copied(array: Any) -> bool:
+        return isinstance(array, Array) and layout_of(array) is not None and not is_split(array)
+
+    if not any(map(is_copied, jax.tree.leaves(arrays))):
+        return arrays
+    return jax.tree.map(lambda a: a.addressable_data(0) if is_copied(a) else a, arrays)
+
+
+def check_same_on_every_process(mesh: AnyMesh, **arrays: Any) -> None:
+    """Compare a sample of each array that is not split, since each process reads only a part."""
+    if not isinstance(mesh, Mesh) or not mesh.is_multi_process:
+        return
+
+    def checksum(array: Any) -> int:
+        if is_split(array):
+            return 0
+        sample = np.asarray(array)[:: -(-len(array) // COMPARED_ROWS)]
+        return zlib.crc32(sample.tobytes(), len(array))
+
+    found = multihost_utils.process_allgather(np.array(list(map(checksum, arrays.values())), "u4"))
+    for name, checksums in zip(arrays, found.T, strict=True):
+        if len(set(checksums)) > 1:
+            raise ValueError(
+                f"{name} differs between processes; give them all the same one, or join the "
+                "rows that each has with jax.make_array_from_process_local_data"
+            )
+
+
+def live_extremes(array: Any, live: Any) -> tuple[Any, Any]:
+    """Return a table and its live rows, or, if either is split, only each column's finite ends."""
+    if not (is_split(array) or is_split(live)) or execution.is_staging(array):
+        return array, live
+    arrays = (array, True if isinstance(live, slice) else live)
+    ends = np.asarray(_extremes(*(a if is_split(a) else np.asarray(a) for a in arrays)))
+    return ends, np.full(2, np.isfinite(ends).any())
+
+
+@jax.jit
+def _extremes(array: Array, live: Array) -> Array:
+    array = inputs.floats(array)
+    counts = jnp.isfinite(array) & jnp.expand_dims(live, range(live.ndim, array.ndim))
+    return jnp.stack(
+        [jnp.where(counts, array, jnp.inf).min(0), jnp.where(counts, array, -jnp.inf).max(0)]
+    )

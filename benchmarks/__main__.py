@@ -20,6 +20,7 @@ SUITES = {
     "cold_start": "first calls, and the size below which scikit-learn is done sooner",
     "growth": "ten times the rows, members and classes",
     "scale": "two devices, millions of rows and peak memory",
+    "frames": "the estimators on raw frames, and a saved forest's size (needs --folder)",
     "literature": "Breiman's published errors (needs --folder)",
     "analysis": "the analysis package",
 }

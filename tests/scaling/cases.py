@@ -1,11 +1,14 @@
 """Fits that must not depend on where they run. No count of rows or members divides evenly."""
 
+import contextlib
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
+import pytest
 
 import jaxens as je
+from jaxens import execution, memory
 from tests.support import CLASSES, KEY, assert_same_arrays, blobs
 
 
@@ -63,3 +66,11 @@ def assert_same_model(name, model, expected):
     if not case.tolerance:
         assert_same_arrays(model.members, expected.members)
         assert_same_arrays(model.bags, expected.bags)
+
+
+@contextlib.contextmanager
+def as_on_a_gpu():
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(execution, "on_cpu", lambda: False)
+        patch.setattr(memory, "device_bytes", lambda task: 80e9)
+        yield patch

@@ -1,6 +1,5 @@
 """What can be known about a GPU without one: its settings give equal results, and all lowers."""
 
-import contextlib
 import re
 
 import jax
@@ -8,9 +7,8 @@ import numpy as np
 import pytest
 
 import jaxens as je
-from jaxens import execution, memory
 from jaxens.trees import frontier
-from tests.scaling.cases import CASES, assert_same_model, fit, outputs
+from tests.scaling.cases import CASES, as_on_a_gpu, assert_same_model, fit, outputs
 from tests.support import KEY
 
 N_ROWS, N_COLUMNS = 10**6, 100
@@ -26,14 +24,6 @@ LEARNERS = {
     "bagged softmax": lambda: je.bagging(je.softmax(), max_features=0.5),
 }
 WITH_PRODUCTS = ("softmax", "stump forest", "adaboost", "bagged softmax")
-
-
-@contextlib.contextmanager
-def as_on_a_gpu():
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(execution, "on_cpu", lambda: False)
-        patch.setattr(memory, "device_bytes", lambda task: 80e9)
-        yield patch
 
 
 @pytest.mark.slow

@@ -1,5 +1,6 @@
 """Forests, bagging, AdaBoost and softmax regression as pure JAX functions."""
 
+from jaxens import linear
 from jaxens.ensembles.adaboost import adaboost
 from jaxens.ensembles.bagging import bagging
 from jaxens.ensembles.members import (
@@ -13,6 +14,7 @@ from jaxens.ensembles.presets import extra_trees, random_forest, stump_forest
 from jaxens.fitting import fit
 from jaxens.inspection import describe, feature_importances, permutation_importances
 from jaxens.learner import Learner, Model, Task
+from jaxens.linear.learner import softmax
 from jaxens.prediction import predict, predict_proba
 from jaxens.records import static
 from jaxens.status import check, ok
@@ -32,6 +34,7 @@ __all__ = [
     "fit",
     "from_sklearn",
     "inbag_counts",
+    "linear",
     "load",
     "member",
     "member_features",
@@ -46,6 +49,7 @@ __all__ = [
     "predict_proba",
     "random_forest",
     "save",
+    "softmax",
     "static",
     "stump",
     "stump_forest",

@@ -1,0 +1,189 @@
+"""Linear models: the fitted one, and the pieces for a training loop of your own."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from jax.typing import ArrayLike
+
+from jaxens import inputs, settings
+from jaxens.execution import is_traced
+from jaxens.learner import Model
+from jaxens.prediction import read_rows
+from jaxens.records import Record, static
+from jaxens.status import Fault, first_fault, raise_for
+
+
+def matmul(left: Array, right: Array) -> Array:
+    """Multiply matrices in full precision. By default a GPU keeps ten bits of a float32."""
+    return jnp.matmul(left, right, precision="highest")
+
+
+class Params(Record):
+    """Coefficients and intercepts and nothing else, so that `jax.grad` and optax take them.
+
+    Attributes:
+        coef: (p, K) coefficients.
+        intercept: (K,) intercepts.
+    """
+
+    coef: Array
+    intercept: Array
+
+    @property
+    def n_features(self) -> int:
+        """The number of columns."""
+        return self.coef.shape[-2]
+
+    def outputs(self, X: Array) -> Array:
+        """Map (n, p) rows to (n, K) class probabilities."""
+        return jax.nn.softmax(_logits(self, X))
+
+
+class SoftmaxModel(Model):
+    """A fitted softmax regression.
+
+    Attributes:
+        coef: (p, K) coefficients, in the units of X.
+        intercept: (K,) intercepts.
+        loss: The objective: the weighted sum of cross-entropies, plus the penalty.
+        steps: How many steps the optimiser took.
+        converged: Whether it reached the optimum, within `tol`.
+        default_solver: False if the caller chose the optimiser.
+    """
+
+    coef: Array
+    intercept: Array
+    loss: Array
+    steps: Array
+    converged: Array
+    default_solver: bool = static(default=True)
+
+    def outputs(self, X: Array) -> Array:
+        """Map (n, p) rows to (n, K) class probabilities."""
+        return jax.nn.softmax(_logits(self, X))
+
+    def describe(self, names: Sequence[str]) -> str:
+        """Give the coefficients as a table, with a line for each column of X."""
+        labels = ["", "(intercept)", *names]
+        cells = [[f"class {k}" for k in range(len(self.intercept))]]
+        cells += [[f"{v:.5g}" for v in row] for row in np.vstack([self.intercept, self.coef])]
+        width = max(map(len, labels))
+        lines = [
+            label.ljust(width) + "".join(cell.rjust(13) for cell in row)
+            for label, row in zip(labels, cells, strict=True)
+        ]
+        outcome = "converged" if self.converged else "stopped short"
+        title = f"softmax regression: loss {self.loss:.6g}, {outcome} after {self.steps} steps"
+        return "\n".join([title, *lines])
+
+    def caveat(self) -> str | None:
+        """Say if the default solver stopped short, or the caller's optimiser diverged."""
+        if not self.default_solver:
+            if np.isfinite(self.coef).all() and np.isfinite(self.intercept).all():
+                return None
+            return "softmax diverged and predicts NaN; lower the optimizer's learning rate"
+        short = ~np.asarray(self.converged)
+        if not short.any():
+            return None
+        share = f" in {short.sum()} of {short.size} fits" if short.size > 1 else ""
+        return (
+            f"softmax stopped short of the optimum{share}, after "
+            f"{np.asarray(self.steps)[short].max()} steps; raise max_steps or l2, or turn on "
+            "jax_enable_x64"
+        )
+
+
+def _logits(params: Params | SoftmaxModel, X: Array) -> Array:
+    return matmul(X, params.coef) + jnp.expand_dims(params.intercept, range(X.ndim - 1))
+
+
+def init(n_features: int, n_classes: int) -> Params:
+    """Return parameters of zero, which give every class the same probability.
+
+    Args:
+        n_features: The number of columns, p.
+        n_classes: The number of classes, K.
+    """
+    p = settings.whole("n_features", n_features, most=inputs.MAX_FEATURES)
+    K = settings.whole("n_classes", n_classes, most=inputs.MAX_CLASSES)
+    return Params(jnp.zeros((p, K)), jnp.zeros(K))
+
+
+def logits(params: Params | SoftmaxModel, X: ArrayLike) -> Array:
+    """Return `X @ coef + intercept`: (n, K) for (n, p) rows, or (K,) for one of shape (p,)."""
+    result = _logits(params, read_rows(params, X))
+    status = getattr(params, "status", None)
+    return result if status is None else jnp.where(status == 0, result, jnp.nan)
+
+
+def loss(
+    params: Params | SoftmaxModel,
+    X: ArrayLike,
+    y: ArrayLike,
+    *,
+    weights: ArrayLike | None = None,
+    l2: ArrayLike = 0.0,
+) -> Array:
+    """Return the weighted sum of cross-entropies, plus `l2`/2 times the squared coefficients.
+
+    This is what `softmax` minimises. It is a sum, so a minibatch of b of the n rows takes
+    `l2 * b / n`.
+
+    Args:
+        params: What `init` gave, or a fitted model.
+        X: (n, p) rows.
+        y: (n,) labels from 0 to K - 1.
+        weights: (n,) row weights. A weight of 0 leaves the row out, whatever it holds.
+        l2: The strength of the penalty. Intercepts are free.
+
+    Returns:
+        A scalar. Under a trace, bad values give NaN.
+
+    Raises:
+        ValueError: For bad shapes and, outside a trace, bad values.
+
+    Examples:
+        >>> round(float(loss(init(1, 2), [[0.0], [1.0]], [0, 1])), 4)  # 2 ln 2
+        1.3863
+    """
+    X = read_rows(params, inputs.table(X))
+    n_rows = np.shape(X)[0]
+    y = inputs.floats(inputs.per_row("y", y, n_rows))
+    weights = np.ones(n_rows, np.float32) if weights is None else weights
+    weights = inputs.floats(inputs.per_row("weights", weights, n_rows))
+    value, status = _loss_and_status(params, X, y, weights, settings.real("l2", l2))
+    if not is_traced(status):
+        raise_for(status)
+    return value
+
+
+def bad_setting(value: Any) -> Array:
+    """Flag a number, perhaps traced, that is negative or not finite."""
+    return ~(jnp.isfinite(value) & (value >= 0))
+
+
+@jax.jit
+def _loss_and_status(
+    params: Params | SoftmaxModel, X: Array, y: Array, weights: Array, l2: Array
+) -> tuple[Array, Array]:
+    live = weights > 0
+    is_label = y[:, None] == jnp.arange(params.coef.shape[1], dtype=y.dtype)[None]
+    status = first_fault(
+        {
+            Fault.WEIGHTS: bad_setting(weights).any(),
+            Fault.LABELS: (live & ~is_label.any(axis=1)).any(),
+            Fault.NOT_FINITE: (live[:, None] & ~jnp.isfinite(X)).any(axis=0),
+            Fault.SETTING: bad_setting(l2),
+        }
+    )
+    # A row of weight 0 keeps its values, and so its derivative by weight, unless they overflow.
+    usable = live | jnp.isfinite(jax.nn.log_softmax(logits(params, X))).all(axis=1)
+    log_probabilities = jax.nn.log_softmax(logits(params, jnp.where(usable[:, None], X, 0)))
+    entropies = -jnp.sum(log_probabilities, axis=1, where=is_label)
+    value = jnp.sum(weights * entropies) + jnp.sum(l2 / 2 * params.coef * params.coef)
+    # A factor, unlike a selection, passes the NaN on to the gradient.
+    return value * jnp.where(status == 0, 1, jnp.nan), status

@@ -1,7 +1,7 @@
 """Coordinates in which the objective is nearly round, from an estimate of its Hessian.
 
-The estimate is as fine as the problem's size allows: all of the Hessian, then one correlation
-matrix that the classes share, then the diagonal alone. It sets the pace and never the optimum.
+The estimate is as fine as the problem's size allows: all of the Hessian, a block for each class,
+one block that the classes share, or the diagonal alone. It sets the pace and never the optimum.
 """
 
 from typing import NamedTuple
@@ -14,9 +14,30 @@ from jaxens.linear.model import matmul
 from jaxens.linear.objective import Problem, probabilities, relative
 
 LARGEST_HESSIAN = 640
-WIDEST_GRAM = 2048
-FEWEST_SAMPLED = 2048
+MOST_ENTRIES = 2**23  # in all blocks together
+WIDEST_BLOCK = 2048
+DAMPING = 0.15
 FLAT = 1e-30  # A parameter with less curvature than this cannot change the objective.
+
+
+class Plan(NamedTuple):
+    """The matrices to estimate, and how many rows each is estimated from."""
+
+    n_blocks: int
+    side: int
+    n_sampled: int
+    whole: bool = False
+
+
+def plan(shape: tuple[int, int]) -> Plan:
+    """Choose the finest estimate that a `theta` of this shape can afford."""
+    n_logits, width = shape
+    if n_logits * width <= LARGEST_HESSIAN:
+        return Plan(1, n_logits * width, max(2048, 6 * n_logits * width), whole=True)
+    if width > WIDEST_BLOCK:
+        return Plan(0, 0, 0)
+    each_class = n_logits > 1 and (n_logits + 1) * width**2 <= MOST_ENTRIES
+    return Plan(n_logits + 1 if each_class else 1, width, max(512, 3 * width))
 
 
 class Whitening(NamedTuple):
@@ -24,18 +45,19 @@ class Whitening(NamedTuple):
 
     Attributes:
         scale: One over the root of the Hessian's diagonal, in the shape of the coordinates.
-        factor: The inverse Cholesky factor of the correlations, if they are estimated.
+        factors: The inverse Cholesky factors of the blocks of correlations, if there are any.
         all_classes: Whether the coordinates have a row for the reference class too.
     """
 
     scale: Array
-    factor: Array | None
+    factors: Array | None
     all_classes: bool
 
     def to_theta(self, step: Array) -> Array:
         """Map a step in round coordinates to a change of `theta`."""
-        if self.factor is not None:
-            step = matmul(step.reshape(-1, len(self.factor)), self.factor).reshape(step.shape)
+        if self.factors is not None:
+            n_blocks, side, _ = self.factors.shape
+            step = matmul(step.reshape(n_blocks, -1, side), self.factors).reshape(step.shape)
         return relative(step * self.scale) if self.all_classes else step * self.scale
 
     def pull_back(self, gradient: Array) -> Array:
@@ -43,67 +65,72 @@ class Whitening(NamedTuple):
         return jax.linear_transpose(self.to_theta, self.scale)(gradient)[0]
 
 
-def matrix_side(shape: tuple[int, int]) -> int:
-    """Return the side of the matrix that is estimated for a `theta` of this shape, or 0."""
-    n_logits, width = shape
-    if n_logits * width <= LARGEST_HESSIAN:
-        return n_logits * width
-    return width if width <= WIDEST_GRAM else 0
-
-
-def sample_size(shape: tuple[int, int]) -> int:
-    """Return how many rows that matrix is estimated from."""
-    side = matrix_side(shape)
-    return max(FEWEST_SAMPLED, (6 if side <= LARGEST_HESSIAN else 3) * side)
-
-
 def cost_in_steps(problem: Problem) -> Array:
     """Return about how many evaluations of the objective take as long as `whiten`."""
-    (n_logits, width), side = problem.shape, float(matrix_side(problem.shape))
+    (n_logits, width), (n_blocks, side, n_sampled, _) = problem.shape, plan(problem.shape)
     n_rows = problem.task.total(jnp.sum(problem.weights > 0, dtype=jnp.float32))
-    estimate = (jnp.minimum(n_rows, sample_size(problem.shape)) + side) * side * side
+    estimate = (jnp.minimum(n_rows, n_sampled) + side) * float(n_blocks * side * side)
     return 3 + estimate / (n_rows * float((n_logits + 4) * (2 * width + 100)) + 1e6)
 
 
 def whiten(problem: Problem, theta: Array) -> Whitening:
     """Estimate the curvature at `theta`."""
-    side, n_classes = matrix_side(problem.shape), problem.task.n_outputs
-    all_classes = side != theta.size
+    n_blocks, _, n_sampled, whole = plan(problem.shape)
+    all_classes = len(theta) > 1 and not whole
     p, complement, log_total, top = probabilities(problem.per_row(theta))
     variance = p * complement
     if all_classes:  # Left out, the reference would tie all other classes together.
         variance = jnp.concatenate([(jnp.exp(-top - log_total) * p.sum(axis=0))[None], variance])
     variance *= problem.weights[None]
-    squared, penalty = problem.squared(), problem.penalty * (1 - 1 / n_classes)
-    diagonal = squared.per_column(variance) + penalty[None]
+    squared, ridge = problem.squared(), problem.penalty[None] * (1 - 1 / problem.task.n_outputs)
+    if not whole:
+        ridge += _damping(squared, variance)
+    diagonal = squared.per_column(variance) + ridge
     inverse = jnp.where(diagonal > FLAT, 1 / diagonal, 0)
-    scale = jnp.sqrt(inverse)
-    if not side:
+    scale, leverage = jnp.sqrt(inverse), variance * squared.per_row(inverse)
+    if not n_blocks:
         return Whitening(scale, None, all_classes)
-
-    leverage = jnp.sum(variance * squared.per_row(inverse), axis=0)
-    rows, boost = _sample(leverage, sample_size(problem.shape))
-    X = jnp.pad(problem.X[rows], ((0, 0), (0, 1)), constant_values=1)
-    variance = variance[:, rows] * boost[None]
-    if all_classes:
-        matrix = problem.task.total(_gram(X * variance.mean(axis=0)[:, None], X))
-        matrix += jnp.diag(penalty)
-        unit = lax.rsqrt(jnp.maximum(diagonal.mean(axis=0), FLAT))
-    else:
+    if whole:
+        X, rows, boost = _sample(problem.X, leverage.sum(axis=0), n_sampled)
         root = p[:, rows] * jnp.sqrt(problem.weights[rows] * boost)[None]
-        matrix, unit = _hessian(problem, X, root, variance), scale.ravel()
-    return Whitening(scale, _inverse_factor(matrix * unit[None] * unit[:, None]), all_classes)
+        hessian = _hessian(problem, X, root, variance[:, rows] * boost[None])
+        return Whitening(scale, _inverse_factor(hessian, scale.ravel())[None], all_classes)
+
+    def block(of_its_classes: tuple[Array, ...]) -> Array:
+        leverage, variance, diagonal, ridge = (array.mean(axis=0) for array in of_its_classes)
+        X, rows, boost = _sample(problem.X, leverage, n_sampled)
+        gram = problem.task.total(_gram(X * (variance[rows] * boost)[:, None], X))
+        return _inverse_factor(gram + jnp.diag(ridge), lax.rsqrt(jnp.maximum(diagonal, FLAT)))
+
+    by_class = (leverage, variance, diagonal, ridge)
+    factors = lax.map(block, tuple(a.reshape(n_blocks, -1, a.shape[1]) for a in by_class))
+    return Whitening(scale, factors, all_classes)
 
 
-def _sample(leverage: Array, size: int) -> tuple[Array | slice, Array]:
-    """Pick rows in proportion to their leverage, with the factors that keep sums unbiased."""
-    if len(leverage) <= size:
-        return slice(None), jnp.ones_like(leverage)
-    running = jnp.cumsum(leverage)
-    gap = running[-1] / size
-    rows = jnp.searchsorted(running, (jnp.arange(size, dtype=gap.dtype) + 0.5) * gap)
-    rows = jnp.minimum(rows, len(leverage) - 1)
-    return rows, jnp.where(leverage[rows] > FLAT, gap / leverage[rows], 0)
+def _damping(squared: Problem, variance: Array) -> Array:
+    """Return a ridge that grows as the rows that still bend the loss get few beside the columns.
+
+    A column that those rows hardly use looks flat, and steps along it would overshoot.
+    """
+    sums, squares = squared.task.total((variance.sum(axis=1), jnp.square(variance).sum(axis=1)))
+    columns_per_row = jnp.minimum(squared.shape[1] * squares / jnp.maximum(sums * sums, FLAT), 1)
+    return (DAMPING * columns_per_row * sums)[:, None] * squared.per_column(squared.weights[None])
+
+
+def _sample(X: Array, leverage: Array, size: int) -> tuple[Array, Array | slice, Array]:
+    """Pick rows in proportion to their leverage.
+
+    Return them with a column of ones, their indices, and the factors that keep sums unbiased.
+    """
+    rows: Array | slice = slice(None)
+    boost = jnp.ones_like(leverage)
+    if len(X) > size:
+        running = jnp.cumsum(leverage)
+        gap = running[-1] / size
+        rows = jnp.searchsorted(running, (jnp.arange(size, dtype=gap.dtype) + 0.5) * gap)
+        rows = jnp.minimum(rows, len(X) - 1)
+        boost = jnp.where(leverage[rows] > FLAT, gap / leverage[rows], 0)
+    return jnp.pad(X[rows], ((0, 0), (0, 1)), constant_values=1), rows, boost
 
 
 def _gram(left: Array, right: Array) -> Array:
@@ -127,8 +154,9 @@ def _hessian(problem: Problem, X: Array, root: Array, variance: Array) -> Array:
     return blocks.reshape(n_logits * width, -1)
 
 
-def _inverse_factor(correlations: Array) -> Array:
-    """Invert the Cholesky factor, after adding the least ridge with which there is one."""
+def _inverse_factor(matrix: Array, unit: Array) -> Array:
+    """Invert the Cholesky factor of the correlations, with the least ridge that gives one."""
+    correlations = matrix * unit[None] * unit[:, None]
     eye = jnp.eye(len(correlations), dtype=correlations.dtype)
     # The true diagonal is 1. Where the sample missed a rare column, its steps would be huge.
     correlations += eye * jnp.maximum(0.5 - correlations, 0)

@@ -1,5 +1,6 @@
 """Softmax regression as a learner."""
 
+import jax
 import jax.numpy as jnp
 import optax
 from jax import Array, lax
@@ -33,8 +34,8 @@ class Softmax(Learner):
     def working_bytes(self, n_rows: int, task: Task) -> int:
         """Count the logits, the solver's memory and the estimate of the Hessian."""
         shape = (task.n_outputs - 1, task.n_features + 1)
-        side = curvature.matrix_side(shape)
-        hessian = side * (min(n_rows, curvature.sample_size(shape)) + 3 * side)
+        n_blocks, side, n_sampled, _ = curvature.plan(shape)
+        hessian = side * (min(n_rows, n_sampled) + (n_blocks + 2) * side)
         return 4 * (task.n_outputs * (3 * n_rows + 2 * lbfgs.MEMORY * shape[1]) + hessian)
 
     def prepare(self, X: Array, weights: Array, task: Task) -> Columns:
@@ -50,7 +51,8 @@ class Softmax(Learner):
         # The status reports a bad setting. The solver gets one that lets it finish at once.
         l2 = jnp.where(bad_setting(self.l2), jnp.inf, self.l2)
         problem, units = pose(features, y, weights, l2, task)
-        solution = self._solve(key, lax.stop_gradient(problem))
+        with jax.default_matmul_precision("highest"):  # for the products inside optax
+            solution = self._solve(key, lax.stop_gradient(problem))
         if task.n_outputs > 1:
             theta, loss = as_optimum(problem, solution.theta, solution.loss)
             solution = solution._replace(theta=theta, loss=loss)

@@ -1,6 +1,6 @@
 """Five folds times seven penalties, as one `jit` of nested `vmap`s.
 
-A fold is a mask, so all the fits have one shape. `l2` is a leaf of the learner, so it can be traced.
+A fold is a mask, so all the fits have one shape. `l2` is a leaf of the learner and can be traced.
 """
 
 import jax

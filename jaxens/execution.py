@@ -179,7 +179,7 @@ def members_at_once(n_members: int, n_rows: Any) -> int:
 
 
 def even_parts(count: int, most: int, n_workers: int | None = None) -> int:
-    """Return into how many parts of at most `most` to cut some work, so that workers finish together."""
+    """Count the parts, of at most `most`, to cut some work into so that workers end together."""
     n_workers = n_workers or thread_count()
     return min(count, n_workers * -(-count // (n_workers * max(1, most))))
 

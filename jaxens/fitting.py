@@ -57,11 +57,12 @@ def fit(
     key = inputs.random_key(key)
     plain = not execution.is_staging((learner, key, X, y, weights))
     X, y, weights, task = _read(learner, X, y, weights, n_classes, categorical, plain)
-    if (mesh := sharding.mesh_of(X, y, weights) if mesh is None else mesh) is not None:
-        task = sharding.spread(task, learner, mesh)
+    devices = sharding.mesh_of(X, y, weights) if mesh is None else mesh
+    if devices is not None:
+        task = sharding.spread(task, learner, devices)
         if plain:
             words = jax.random.key_data(key)
-            sharding.check_same_on_every_process(mesh, key=words, X=X, y=y, weights=weights)
+            sharding.check_same_on_every_process(devices, key=words, X=X, y=y, weights=weights)
     signature = Signature(
         n_rows=X.shape[0],
         n_features=X.shape[1],
@@ -80,7 +81,7 @@ def fit(
         if isinstance(task, MeshTask):
             model = _fit_on_mesh(learner, key, table, task, Progress(progress))
         else:
-            model = _fit_plain(*sharding.local((learner, key, *table)), task, Progress(progress))
+            model = _fit_plain(learner, key, table, task, Progress(progress))
     if caveat := model.caveat():
         warnings.warn(caveat, RuntimeWarning, stacklevel=2)
     return model.replace(signature=signature)
@@ -122,11 +123,10 @@ def _read(
     return inputs.narrowed("X", X, live), y, weights, task
 
 
-def _fit_plain(
-    learner: Learner, key: Array, X: Any, y: Any, weights: Any, task: Task, progress: Progress
-) -> Model:
+def _fit_plain(learner: Learner, key: Array, table: Any, task: Task, progress: Progress) -> Model:
+    learner, key, table = sharding.local((learner, key, table))
     # Rows of weight 0 change nothing, and let tables of similar length share compiled programs.
-    X, y, weights = (execution.pad_to_size_class(array) for array in (X, y, weights))
+    X, y, weights = map(execution.pad_to_size_class, table)
     status, X, y, weights = _admit(learner, jax.device_put(X), y, weights, task)
     raise_for(status)
     features = learner.prepare(X, weights, task)

@@ -98,7 +98,7 @@ class Model(Record):
         return likeliest(self.outputs(X))
 
     def on_columns(self, columns: Array, n_features: int) -> "Model | None":
-        """Optional: a model that predicts the same from a wider X, of which these are its columns."""
+        """Optional: a model that predicts the same from a wider X that has these columns."""
         return None
 
     def tally(self, X: Array, say: Array, hard: bool) -> Array | None:
@@ -163,7 +163,7 @@ class Learner(Record):
         return 4 * n_rows * (task.n_features + 4 * task.n_outputs)
 
     def prepare(self, X: Array, weights: Array, task: Task) -> Any:
-        """Transform X column by column, once for a whole ensemble. A plain fit does not jit this."""
+        """Transform X column by column, once for an ensemble. A plain fit does not jit this."""
         return X
 
     def take_columns(self, features: Any, columns: Array) -> Any:

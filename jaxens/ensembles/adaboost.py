@@ -69,6 +69,9 @@ class _Round(NamedTuple):
     def compact(self) -> "_Round":
         return self._replace(member=self.member.compact())
 
+    def as_model(self, class_shares: Array) -> AdaBoostModel:
+        return AdaBoostModel(self.member, self.vote_weight, self.error, class_shares)
+
 
 class AdaBoost(Wrapper):
     """A boosted learner: see `adaboost`."""
@@ -94,7 +97,7 @@ class AdaBoost(Wrapper):
         """Boost in one compiled loop."""
         state, class_shares = _start(features[0], y, weights, task)
         _, rounds = _boost(self, key, features, y, weights, task, state, iota(self.n_rounds))
-        return AdaBoostModel(*rounds, class_shares)
+        return rounds.as_model(class_shares)
 
     def fit_plain(
         self, key: Array, features: Any, y: Array, weights: Array, task: Task, progress: Progress
@@ -110,7 +113,7 @@ class AdaBoost(Wrapper):
                 state, rounds = boost(state, np.arange(first, first + block, dtype=np.int32))
                 blocks.append(stacks.to_host(rounds))
                 bar.update(min(block, self.n_rounds - first))
-        return AdaBoostModel(*stacks.join(blocks, self.n_rounds), class_shares)
+        return stacks.join(blocks, self.n_rounds).as_model(class_shares)
 
 
 @jax.jit

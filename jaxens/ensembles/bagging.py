@@ -159,7 +159,7 @@ class Bagging(Wrapper):
     ) -> Model:
         """Fit every block through a kind of `map`, and stack the compacted members."""
         indices = [np.arange(t, t + block, dtype=np.int32) for t in range(0, self.n_members, block)]
-        blocks = []
+        blocks: list[Model] = []
         with progress.bar(self.n_members, "member") as bar:
             for finished in each(lambda i: stacks.to_host(fit_block(i)), indices):
                 bar.update(min(block, self.n_members - block * len(blocks)))

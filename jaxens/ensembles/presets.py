@@ -34,7 +34,8 @@ def stump_forest(n_trees: int = 100, **options: Any) -> Bagging:
     """
     vote = "soft" if options.get("task") == "regression" else "hard"
     sampling = _take(options, "max_samples", "replace", "vote", "max_features")
-    return bagging(stump(**options), n_trees, **{"max_features": "sqrt", "vote": vote} | sampling)
+    sampling = {"max_features": "sqrt", "vote": vote} | sampling
+    return bagging(stump(**options), n_trees, **sampling)
 
 
 def _take(options: dict[str, Any], *names: str) -> dict[str, Any]:

@@ -137,10 +137,10 @@ def join(blocks: Sequence[Any], n_members: int) -> Any:
     """Stack compacted blocks, padding with zeros where they were cut to different sizes."""
 
     def concatenate(*arrays: np.ndarray) -> Array:
-        shape = np.max([array.shape for array in arrays], axis=0)
+        shape = np.max([array.shape for array in arrays], axis=0).tolist()
         joined = np.zeros((len(arrays), *shape), arrays[0].dtype)
         for slot, array in zip(joined, arrays, strict=True):
             slot[tuple(map(slice, array.shape))] = array
-        return jax.device_put(joined.reshape(len(arrays) * shape[0], *shape[1:])[:n_members])
+        return jax.device_put(joined.reshape((len(arrays) * shape[0], *shape[1:]))[:n_members])
 
     return jax.tree.map(concatenate, *blocks)

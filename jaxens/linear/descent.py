@@ -28,7 +28,7 @@ def minimise(
     max_steps: Array,
     tol: Array,
 ) -> Solution:
-    """Run an optimiser on the mean loss and standardised columns, where one rate suits any table."""
+    """Run an optimiser on the mean loss and standardised columns, where one rate suits all."""
     optimizer = optax.with_extra_args_support(optimizer)
     spread = problem.squared().per_column(problem.weights[None]) + problem.penalty[None]
     scale = jnp.where(spread > FLAT, lax.rsqrt(spread), 0)

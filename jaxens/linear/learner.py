@@ -61,7 +61,7 @@ class Softmax(Learner):
         )
 
     def _solve(self, key: Array, problem: Problem) -> Solution:
-        dtype, tol = problem.X.dtype, lax.stop_gradient(self.tol)
+        dtype, tol = problem.X.dtype, lax.stop_gradient(jnp.asarray(self.tol))
         if problem.task.n_outputs == 1:
             zero = jnp.zeros((), dtype)
             return Solution(jnp.zeros(problem.shape, dtype), zero, jnp.int32(0), jnp.bool(True))

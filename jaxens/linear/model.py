@@ -83,7 +83,7 @@ class SoftmaxModel(Model):
     def caveat(self) -> str | None:
         """Say if the default solver stopped short, or the caller's optimiser diverged."""
         if not self.default_solver:
-            if np.isfinite(self.coef).all() and np.isfinite(self.intercept).all():
+            if all(np.isfinite(np.asarray(a)).all() for a in (self.coef, self.intercept)):
                 return None
             return "softmax diverged and predicts NaN; lower the optimizer's learning rate"
         short = ~np.asarray(self.converged)

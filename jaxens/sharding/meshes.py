@@ -43,7 +43,7 @@ def spread(task: Task, learner: Learner, mesh: AnyMesh) -> MeshTask:
             f"with only the axis {MEMBERS!r}, or sum over rows with task.total in its fit and "
             "set its shards_rows"
         )
-    return MeshTask(**vars(task) | {"row_axis": rows, "member_axis": members}, mesh=mesh)
+    return MeshTask(**vars(task.replace(row_axis=rows, member_axis=members)), mesh=mesh)
 
 
 def n_groups(task: Task) -> int:

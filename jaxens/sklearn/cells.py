@@ -48,7 +48,7 @@ def is_gap_word(value: Any) -> bool:
 
 def level(value: Any) -> str:
     """Name a value's level, so that 1, 1.0 and " 1" are the same one."""
-    if isinstance(value, float | np.floating) and value.is_integer():
+    if isinstance(value, float | np.floating) and float(value).is_integer():
         value = int(value)
     elif isinstance(value, bytes):
         value = value.decode(errors="backslashreplace")

@@ -51,7 +51,7 @@ class Encoding(NamedTuple):
         if self.means is None:
             return X
         if not np.isfinite(X).all():
-            for j in np.flatnonzero(np.isinf(X).any(axis=0))[:1]:
+            for j in np.flatnonzero(np.isinf(X).any(axis=0))[:1].tolist():
                 raise ValueError(
                     f"{table.label(j)} holds infinity, which a linear model cannot use; "
                     "clip it, or replace it with NaN"
@@ -61,8 +61,9 @@ class Encoding(NamedTuple):
             return X
         widths = self.widths(X.shape[1])
         if len(X) * widths.sum() > MAX_DENSE_ENTRIES // 2:
+            widest = table.label(int(widths.argmax()))
             raise ValueError(
-                f"{table.label(widths.argmax())} has {widths.max():,} levels, too many to one-hot "
+                f"{widest} has {widths.max():,} levels, too many to one-hot "
                 f"encode for {len(X):,} rows; drop it, group its levels, or use a forest"
             )
         expanded = np.zeros((len(X), widths.sum()), order="F")

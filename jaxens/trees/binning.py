@@ -128,7 +128,7 @@ def _sample(keys: Array, eligible: Array, size: int, task: Task) -> Array:
 
 
 def _spread(size: int, count: Array) -> Array:
-    """Return 0 to size - 1 if that covers `count` ranks, else ranks spaced evenly from end to end."""
+    """Return 0 to size - 1 if that covers `count` ranks, else ranks spaced evenly over all."""
     steps = jnp.uint32(max(size - 1, 1))
     position = jnp.arange(size, dtype=jnp.uint32)
     whole, rest = jnp.divmod(jnp.maximum(count, size).astype(jnp.uint32) - 1, steps)

@@ -47,7 +47,7 @@ class Buckets(NamedTuple):
         return (self.range & 0xFFFF).astype(jnp.int32)
 
     def bucket_of(self, code: Array) -> Array:
-        """Return the bucket of a code that is not missing; those outside the range go to its ends."""
+        """Return the bucket of a code that is not missing. One past the range goes to its end."""
         offset = jnp.maximum(jnp.minimum(code, self.high) - self.low, 0)
         return (offset * self.scale + (ONE - 1)) >> 16
 

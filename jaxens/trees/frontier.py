@@ -80,7 +80,7 @@ class Cells(NamedTuple):
 
     node: Array
     label: Array
-    count: Array  # rows on this device
+    n_rows: Array  # rows on this device
 
 
 class Frontier(NamedTuple):
@@ -122,16 +122,18 @@ def pop(frontier: Frontier, sizes: Sizes) -> tuple[Frontier, Batch]:
     cells = window(frontier.cells, first_cell, sizes.cells)
     in_use = iota(sizes.cells) < n_cells
     node = jnp.where(in_use, cells.node - first_node, 0)
-    cells = Cells(node, cells.label, jnp.where(in_use, cells.count, 0))
-    ends = running_total(chunks_for(cells.count))
+    cells = Cells(node, cells.label, jnp.where(in_use, cells.n_rows, 0))
+    ends = running_total(chunks_for(cells.n_rows))
     first_chunk = frontier.n_chunks - ends[-1]
-    end = jnp.where(in_use, (first_chunk + ends - chunks_for(cells.count)) * LANES + cells.count, 0)
+    end = jnp.where(
+        in_use, (first_chunk + ends - chunks_for(cells.n_rows)) * LANES + cells.n_rows, 0
+    )
     grouping: Grouping = Sparse(sizes.nodes, node)
     slot = iota(sizes.cells)
     if sizes.full:
         grouping, slot = Full(sizes.nodes, sizes.cells), cells.label * sizes.nodes + node
     span = Span(
-        first_chunk, ends[-1], first_cell, end, cells.count, node, slot, nodes.tree, sizes.tile
+        first_chunk, ends[-1], first_cell, end, cells.n_rows, node, slot, nodes.tree, sizes.tile
     )
     rest = frontier._replace(n_nodes=first_node, n_cells=first_cell, n_chunks=first_chunk)
     return rest, Batch(nodes, ranges, cells, iota(sizes.nodes) < n_nodes, in_use, grouping, span)
@@ -154,7 +156,7 @@ def push(
     node_place = jnp.where(is_open, counted - 1, len(frontier.ranges) - 1)
     cells = cells._replace(node=take(node_place, cells.node))
     kept = is_filled & (cells.node < counted[-1])
-    n_chunks = jnp.where(kept, chunks_for(cells.count), 0)
+    n_chunks = jnp.where(kept, chunks_for(cells.n_rows), 0)
     cell_ends, chunk_ends = (
         frontier.n_cells + running_total(kept),
         frontier.n_chunks + running_total(n_chunks),

@@ -160,11 +160,8 @@ def _plant(block: Seedling, order: _ByClass, sizes: Sizes, rules: Rules) -> tupl
         return jax.tree.map(lambda a: jnp.zeros((size, *a.shape[1:]), a.dtype), records)
 
     zero = jnp.int32(0)
-    empty = Frontier(
-        *reserve((nodes, block.ranges), sizes.stack_nodes),
-        reserve(cells, sizes.stack_cells),
-        *[zero] * 3,
-    )
+    node_space, range_space = reserve((nodes, block.ranges), sizes.stack_nodes)
+    empty = Frontier(node_space, range_space, reserve(cells, sizes.stack_cells), zero, zero, zero)
     pushed = frontier.push(empty, nodes, block.ranges, jnp.ones(n_trees, bool), cells, filled)
     return pushed.frontier, rows.pack(
         order.rows, weights, layout, pushed.cell_place, sizes.stack_chunks
@@ -259,7 +256,7 @@ def _children(
     can_split &= (nodes.depth < rules.max_depth) & (
         summed(sides.size) >= max(2 * rules.min_leaf, rules.min_split)
     )
-    counts = jnp.concatenate([batch.cells.count - routed.n_upper, routed.n_upper])
+    counts = jnp.concatenate([batch.cells.n_rows - routed.n_upper, routed.n_upper])
     cells = Cells(node_of, both(batch.cells.label), counts)
     return _Children(nodes, cells, sides.weight.ravel(), exists & can_split, exists & ~can_split)
 

@@ -12,7 +12,7 @@ def class_shares(weights: Array, dtype: jnp.dtype) -> Array:
     """Turn (values, K) class weights into probabilities, with the K rows of pure leaves first."""
     weights = weights.astype(dtype)
     sums = weights.sum(axis=1, keepdims=True)
-    pure = jnp.eye(*weights.shape, dtype=dtype)
+    pure = jnp.eye(len(weights), weights.shape[1], dtype=dtype)
     return jnp.where(pure.any(axis=1, keepdims=True), pure, weights / jnp.where(sums > 0, sums, 1))
 
 

@@ -133,5 +133,5 @@ class TreeModel(Model):
         return rule if missing_right else f"{rule} or missing"
 
 
-def _size_class(size: int) -> int:
+def _size_class(size: Array) -> int:
     return max(SMALLEST_SIZE_CLASS, 1 << (int(size) - 1).bit_length())

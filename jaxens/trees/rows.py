@@ -1,8 +1,8 @@
 """The rows of the open nodes, and the three passes over them: count, route and move.
 
 Rows are stored cell after cell in chunks of LANES, and no chunk spans two cells. Whatever depends
-on the cell is then looked up once for a chunk, and only the codes are gathered row by row. Each pass
-loops over tiles of chunks with a dynamic trip count, so the work follows the live rows.
+on the cell is then looked up once for a chunk, and only the codes are gathered row by row. Each
+pass loops over tiles of chunks with a dynamic trip count, so the work follows the live rows.
 """
 
 from collections.abc import Callable
@@ -67,7 +67,7 @@ class Span(NamedTuple):
     n_chunks: Array
     first_cell: Array
     end: Array  # (cells,) the lane, counted from the bottom of the stack, where each cell ends
-    count: Array  # (cells,) its rows on this device
+    n_rows: Array  # (cells,) its rows on this device
     node: Array  # (cells,) its node, counted from the step's first
     slot: Array  # (cells,) its place in the histograms
     tree: Array  # (nodes,)
@@ -90,7 +90,8 @@ def _load(chunks: Chunks, span: Span, turn: Array) -> Chunks:
     row, weight, cell = window(chunks, start, span.tile, axis=1)
     cell = settle(jnp.clip(cell - span.first_cell, 0, len(span.end) - 1))
     filled = settle(take(span.end, cell) - (start + iota(span.tile)[None]) * LANES)
-    return Chunks(*settle((row, jnp.where(_lane() < filled, weight, 0))), cell)
+    row, weight = settle((row, jnp.where(_lane() < filled, weight, 0)))
+    return Chunks(row, weight, cell)
 
 
 def _lane() -> Array:
@@ -156,9 +157,9 @@ def count(
         target = _targets(table, span, tile) if rules.regression else None
         sums = row_sums(tile.weight, target, _look_up(scale, node), rules)
         index = (bucket * n_drawn + drawn) * len(span.end) + slot[None]
-        kept = _keep(scratch[:2], turn, (tile, bucket))
+        kept, buckets_kept = _keep(scratch[:2], turn, (tile, bucket))
         histogram = jax.tree.map(lambda h, s: add(h, index, s[None]), histogram, sums)
-        return histogram, Scratch(*kept, scratch.upper)
+        return histogram, Scratch(kept, buckets_kept, scratch.upper)
 
     shape = (rules.n_buckets, n_drawn, len(span.end))
     zeros = jnp.zeros(shape, jnp.int32).ravel()
@@ -213,7 +214,7 @@ def move(chunks: Chunks, span: Span, routed: Routed, start: Array, cell: Array) 
     discard, side = chunks.row.size - 1, iota(2)[:, None]
     upper_before = running_total(routed.n_upper) - routed.n_upper
     # A row's place is its side's origin plus the number of the step's lanes on that side before it.
-    lower_before = span.end - span.count - span.first_chunk * LANES - upper_before
+    lower_before = span.end - span.n_rows - span.first_chunk * LANES - upper_before
     origin = start * LANES - jnp.where(side, upper_before[None], lower_before[None])
     origin = jnp.where(start < 0, -(2**31), origin)
 
@@ -266,7 +267,7 @@ def pack(order: Array, weights: Array, cells: RootCells, place: Array, capacity:
     chunk = iota(min(capacity, chunks_for(weights.size) + len(place)))
     cell = count_below(search_tree(chunk_ends), jnp.minimum(chunk + 1, chunk_ends[-1]))
     rank = settle(chunk * LANES - take(padding, cell))[None] + _lane()
-    live = set_positions((weights > 0).ravel(), cells.counted)
+    live = set_positions((weights > 0).ravel(), cells.n_rowsed)
     source = settle(take(live, jnp.minimum(rank, weights.size - 1)))
     used = Chunks(
         take(order.ravel(), source), take(weights.ravel(), source), take(place, cell[None])

@@ -26,7 +26,7 @@ class Rules(NamedTuple):
 
     @property
     def counts_rows(self) -> bool:
-        """Whether distinct rows must be counted. Weights are whole, so they serve for one a side."""
+        """Whether distinct rows must be counted. For one row a side, whole weights serve."""
         return self.min_leaf > 1 or self.min_split > 2
 
     @property

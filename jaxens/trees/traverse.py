@@ -11,7 +11,7 @@ from jaxens import execution
 from jaxens.arrays import iota, settle, take
 from jaxens.trees.layout import Records
 
-# Gives the records of some nodes, in which a leaf is its own left child and never sends a row right.
+# Gives the records of some nodes, where a leaf is its own left child and never sends a row right.
 LookUp = Callable[[Array], Records]
 
 

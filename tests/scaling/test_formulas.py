@@ -48,7 +48,8 @@ def test_memory_on_each_device():
 
 @pytest.mark.slow
 def test_bytes_exchanged():
-    assert max(summed_bytes(FOREST)) == (step := 4 * B * d * C)
+    step = 4 * B * d * C
+    assert max(summed_bytes(FOREST)) == step
     assert max(summed_bytes(je.stump(max_features=d))) == 1024 * d * K
     assert 4 * (K - 1) * (p + 1) in summed_bytes(je.softmax())
     levels = [step * math.ceil(b * 2**depth * K / C) for depth in range(16)]

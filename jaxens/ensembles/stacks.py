@@ -137,7 +137,7 @@ def join(blocks: Sequence[Any], n_members: int) -> Any:
     """Stack compacted blocks, padding with zeros where they were cut to different sizes."""
 
     def concatenate(*arrays: np.ndarray) -> Array:
-        shape = np.max([array.shape for array in arrays], axis=0).tolist()
+        shape = [max(sizes) for sizes in zip(*(array.shape for array in arrays), strict=True)]
         joined = np.zeros((len(arrays), *shape), arrays[0].dtype)
         for slot, array in zip(joined, arrays, strict=True):
             slot[tuple(map(slice, array.shape))] = array

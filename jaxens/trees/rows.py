@@ -267,7 +267,7 @@ def pack(order: Array, weights: Array, cells: RootCells, place: Array, capacity:
     chunk = iota(min(capacity, chunks_for(weights.size) + len(place)))
     cell = count_below(search_tree(chunk_ends), jnp.minimum(chunk + 1, chunk_ends[-1]))
     rank = settle(chunk * LANES - take(padding, cell))[None] + _lane()
-    live = set_positions((weights > 0).ravel(), cells.n_rowsed)
+    live = set_positions((weights > 0).ravel(), cells.counted)
     source = settle(take(live, jnp.minimum(rank, weights.size - 1)))
     used = Chunks(
         take(order.ravel(), source), take(weights.ravel(), source), take(place, cell[None])

@@ -14,6 +14,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from jaxens.records import Record
+
 ALIGNMENT = 64
 
 Item = TypeVar("Item")
@@ -58,6 +60,27 @@ def thread_limit(most: int | None) -> Iterator[None]:
         yield
     finally:
         _most_threads.reset(token)
+
+
+def guard_threads(record: Any) -> contextlib.AbstractContextManager[None]:
+    """Keep one of XLA's threads free while a user's own learner or model runs.
+
+    Before JAX 0.12.2, a batched LAPACK call can hold one of them until the others have done its
+    work, so that one such call for each core hangs.
+    """
+
+    def is_foreign(node: Any) -> bool:
+        return isinstance(node, Record) and not type(node).__module__.startswith("jaxens.")
+
+    if jax.__version_info__ >= (0, 12, 2):
+        return contextlib.nullcontext()
+    n_spared = any(map(is_foreign, jax.tree.leaves(record, is_leaf=is_foreign)))
+    return thread_limit(max(1, thread_count() - n_spared))
+
+
+def one_at_a_time(function: Callable[..., Result]) -> Callable[..., Result]:
+    """Make `vmap` of a function a loop on a CPU, and leave it a batch on an accelerator."""
+    return jax.custom_batching.sequential_vmap(function) if on_cpu() else function
 
 
 def size_class(size: int, steps: int = 8) -> int:

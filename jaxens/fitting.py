@@ -77,7 +77,7 @@ def fit(
         table = sharding.split_rows(table, n_rows, task.mesh, task.by_row, plain)
     if not plain:
         return _fit_staged(learner, key, table, task).replace(signature=signature)
-    with jax.set_mesh(None), execution.thread_limit(n_threads):
+    with jax.set_mesh(None), execution.thread_limit(n_threads), execution.guard_threads(learner):
         if isinstance(task, MeshTask):
             model = _fit_on_mesh(learner, key, table, task, Progress(progress))
         else:

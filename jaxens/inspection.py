@@ -84,9 +84,9 @@ def permutation_importances(
     n_classes = None if regression else jax.eval_shape(model.outputs, rows).shape[1]
     if not inputs.usable_targets(targets, n_classes).all():
         raise_for(Fault.TARGETS if regression else Fault.LABELS)
-    return baseline - jnp.array(
-        jax.device_get(list(execution.map_threads(score, range(rows.shape[1]))))
-    )
+    with execution.guard_threads(model):
+        scores = list(execution.map_threads(score, range(rows.shape[1])))
+    return baseline - jnp.array(jax.device_get(scores))
 
 
 @functools.partial(jax.jit, static_argnums=0)

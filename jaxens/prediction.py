@@ -103,7 +103,8 @@ def apply(function: RowFunction, model: Any, X: Any, row_axis: int = 0, mesh: An
         compiled = functools.partial(_apply_traced, function, False, row_axis, model)
         if X.ndim == 1 or len(X) <= 1:
             return compiled(X)
-        return _apply_on_threads(compiled, np.asarray(X), row_axis)
+        with execution.guard_threads(model):
+            return _apply_on_threads(compiled, np.asarray(X), row_axis)
 
 
 def _refuse_bad_values(model: Any, X: Any, finite_only: bool) -> None:

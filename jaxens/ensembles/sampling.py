@@ -6,7 +6,6 @@ Draws are made over the ranks of the rows of positive weight, so a row of weight
 import math
 from typing import NamedTuple
 
-import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
@@ -60,9 +59,7 @@ def fill_urn(weights: Array, max_samples: int | float, task: Task) -> Urn:
 
 def bootstrap_counts(key: Array, urn: Urn) -> Array:
     """Draw with replacement, and count how often each row came up."""
-    return (jax.custom_batching.sequential_vmap(_bootstrap) if execution.on_cpu() else _bootstrap)(
-        hashing.seeds(key, 2), urn
-    )
+    return execution.one_at_a_time(_bootstrap)(hashing.seeds(key, 2), urn)
 
 
 def _bootstrap(seeds: Array, urn: Urn) -> Array:

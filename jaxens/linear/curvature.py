@@ -154,6 +154,7 @@ def _hessian(problem: Problem, X: Array, root: Array, variance: Array) -> Array:
     return blocks.reshape(n_logits * width, -1)
 
 
+@jax.custom_batching.sequential_vmap  # A batched LAPACK call can hang: see `guard_threads`.
 def _inverse_factor(matrix: Array, unit: Array) -> Array:
     """Invert the Cholesky factor of the correlations, with the least ridge that gives one."""
     correlations = matrix * unit[None] * unit[:, None]

@@ -27,9 +27,8 @@ class _Attempt(NamedTuple):
 
 def grow_stump(seedling: Seedling, rules: Rules) -> Grown:
     """Split the root of a tree whose codes are (p, n) bytes, a bucket for each."""
-    grow = functools.partial(_grow_stump, rules=rules)
     # A CPU scatters fastest into one small histogram at a time.
-    return (jax.custom_batching.sequential_vmap(grow) if execution.on_cpu() else grow)(seedling)
+    return execution.one_at_a_time(functools.partial(_grow_stump, rules=rules))(seedling)
 
 
 def _grow_stump(seedling: Seedling, rules: Rules) -> Grown:

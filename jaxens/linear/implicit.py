@@ -25,12 +25,16 @@ def _follow_problem(primals: Any, tangents: Any) -> Any:
     theta, loss = as_optimum(*primals)
     _, change = jax.jvp(lambda moved: moved.at(theta), (problem,), tangents[:1])
     whitening = curvature.whiten(*lax.stop_gradient((problem, theta)))
+
+    def precondition(residual: Array) -> Array:
+        return whitening.to_theta(whitening.pull_back(residual))
+
+    def solve(hessian: Any, target: Array) -> Array:
+        tol = jnp.finfo(theta.dtype).eps ** 0.75
+        return cg(hessian, target, M=precondition, tol=tol, maxiter=MOST_ITERATIONS)[0]
+
     # The gradient stays 0, so the Hessian times theta's change must cancel the gradient's.
-    shift, _ = cg(
-        jax.linearize(lambda place: problem.at(place).gradient, theta)[1],
-        -change.gradient,
-        M=lambda residual: whitening.to_theta(whitening.pull_back(residual)),
-        tol=jnp.finfo(theta.dtype).eps ** 0.75,
-        maxiter=MOST_ITERATIONS,
-    )
+    _, hessian = jax.linearize(lambda place: problem.at(place).gradient, theta)
+    # JAX 0.10 cannot transpose `cg` itself.
+    shift = lax.custom_linear_solve(hessian, -change.gradient, solve, symmetric=True)
     return (theta, loss), (shift, change.loss)

@@ -1,4 +1,4 @@
-"""Indexing and prefix sums, in the forms that XLA runs fastest."""
+"""Indexing, products and prefix sums, in the forms that XLA runs fastest."""
 
 import functools
 import math
@@ -66,6 +66,11 @@ def overwrite(arrays: Any, start: Any, updates: Any, axis: int = 0) -> Any:
         arrays,
         updates,
     )
+
+
+def matmul(left: Array, right: Array) -> Array:
+    """Multiply matrices in full precision. By default a GPU keeps ten bits of a float32."""
+    return jnp.matmul(left, right, precision="highest")
 
 
 def iota(size: int) -> Array:

@@ -90,6 +90,12 @@ def apply(function: RowFunction, model: Any, X: Any, row_axis: int = 0, mesh: An
     finite_only = not accepts_missing(model)
     if isinstance(model, Model):
         model = model.for_prediction()
+    if mesh is None and _is_one_row_off_any_mesh(model, X):
+        # Asking first whether there is a trace would take longer than the answer does.
+        result = _apply_traced(function, finite_only, row_axis, model, X)
+        if not isinstance(result, jax.core.Tracer):
+            _refuse_bad_values(model, X, finite_only)
+        return result
     plain = not execution.is_staging((model, X))
     if plain:
         _refuse_bad_values(model, X, finite_only)
@@ -107,9 +113,19 @@ def apply(function: RowFunction, model: Any, X: Any, row_axis: int = 0, mesh: An
             return _apply_on_threads(compiled, np.asarray(X), row_axis)
 
 
+def _is_one_row_off_any_mesh(model: Any, X: Any) -> bool:
+    layout = getattr(getattr(model, "status", None), "sharding", None)
+    return (
+        isinstance(X, np.ndarray)
+        and X.size == X.shape[-1]
+        and isinstance(layout, jax.sharding.SingleDeviceSharding)
+        and jax.sharding.get_abstract_mesh().empty
+    )
+
+
 def _refuse_bad_values(model: Any, X: Any, finite_only: bool) -> None:
     check(model)
-    isfinite = jnp.isfinite if sharding.is_split(X) else np.isfinite
+    isfinite = jnp.isfinite if finite_only and sharding.is_split(X) else np.isfinite
     if finite_only and not isfinite(X).all():
         column = np.argmin(np.asarray(isfinite(X).all(axis=tuple(range(X.ndim - 1)))))
         raise_for((column << COLUMN_SHIFT) + Fault.NOT_FINITE)

@@ -10,7 +10,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxens.linear.model import matmul
+from jaxens.arrays import matmul
 from jaxens.linear.objective import Problem, probabilities, relative
 
 LARGEST_HESSIAN = 640

@@ -10,16 +10,12 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from jaxens import inputs, settings
+from jaxens.arrays import matmul
 from jaxens.execution import is_traced
 from jaxens.learner import Model
 from jaxens.prediction import read_rows
 from jaxens.records import Record, static
 from jaxens.status import Fault, first_fault, raise_for
-
-
-def matmul(left: Array, right: Array) -> Array:
-    """Multiply matrices in full precision. By default a GPU keeps ten bits of a float32."""
-    return jnp.matmul(left, right, precision="highest")
 
 
 class Params(Record):

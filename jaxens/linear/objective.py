@@ -11,9 +11,9 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jax import Array, lax
 
+from jaxens.arrays import matmul
 from jaxens.learner import Task
 from jaxens.linear.columns import Columns
-from jaxens.linear.model import matmul
 from jaxens.records import Record
 
 # A penalty this strong pins a coefficient to 0, and a stronger one could overflow.

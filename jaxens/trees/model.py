@@ -9,7 +9,7 @@ import numpy as np
 from jax import Array
 
 from jaxens import execution
-from jaxens.arrays import iota, settle, take
+from jaxens.arrays import iota, matmul, settle, take
 from jaxens.learner import Model, likeliest
 from jaxens.trees.categories import UNSEEN, Levels
 from jaxens.trees.layout import Records
@@ -69,7 +69,7 @@ class TreeModel(Model):
         return self.replace(column=take(columns, self.column), levels=levels)
 
     def tally(self, X: Array, say: Array, hard: bool) -> Array | None:
-        """Sum stacked stumps as one matrix product of their answers and their leaves."""
+        """Sum stacked stumps as matrix products of their answers and their leaves."""
         if self.child.shape[-1] != 3 or not isinstance(X.shape[0], int):
             return None
         root = jax.tree.map(lambda field: field[:, :1], self.records)
@@ -81,10 +81,9 @@ class TreeModel(Model):
 
         def of_rows(rows: Array) -> Array:
             right = jax.vmap(goes_right)(root, self.levels, take(settle(rows.T), root.column[:, 0]))
-            sides = jnp.where(right[:, None] == (iota(2) == 1)[None, :, None], 1, 0).astype(
-                values.dtype
-            )
-            return jnp.einsum("tsk,tsn->kn", values, sides, precision="highest").T
+            right = settle(right.astype(values.dtype))
+            sums = matmul(values[:, 0].T, 1 - right) + matmul(values[:, 1].T, right)
+            return sums.T
 
         return execution.map_blocks(
             of_rows, X, max(1, execution.tuning().tally_entries // len(say))

@@ -13,6 +13,7 @@ from jaxens.trees.layout import Records
 
 # Gives the records of some nodes, where a leaf is its own left child and never sends a row right.
 LookUp = Callable[[Array], Records]
+SHALLOW_NODES = 512
 
 
 def value_rows(records: Records, levels: Any, X: Array) -> Array:
@@ -35,8 +36,8 @@ def value_rows(records: Records, levels: Any, X: Array) -> Array:
     column_bits = (X.shape[1] - 1).bit_length()
     worth_packing = 32 * n_rows > n_nodes and n_nodes << (column_bits + 1) <= 2**31
     fastest = _packed(records, column_bits) if worth_packing else look_up
-    # A tile stops when its own deepest row arrives, which is well before the tree's deepest leaf.
-    tile = execution.tuning().walkers_per_tile
+    # A tile stops when its own deepest row arrives, in a deep tree well before its last level.
+    tile = execution.tuning().walkers_per_tile * (4 if n_nodes <= SHALLOW_NODES else 1)
     return ~take(
         records.child, execution.map_blocks(lambda r: _walk(fastest, levels, X, r), row, tile)
     )

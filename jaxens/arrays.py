@@ -70,7 +70,9 @@ def overwrite(arrays: Any, start: Any, updates: Any, axis: int = 0) -> Any:
 
 def matmul(left: Array, right: Array) -> Array:
     """Multiply matrices in full precision. By default a GPU keeps ten bits of a float32."""
-    return jnp.matmul(left, right, precision="highest")
+    # A CPU keeps them all, and asking it to picks slower kernels.
+    cpu, other = (functools.partial(jnp.matmul, precision=p) for p in ("default", "highest"))
+    return lax.platform_dependent(left, right, cpu=cpu, default=other)
 
 
 def iota(size: int) -> Array:

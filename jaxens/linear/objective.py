@@ -91,7 +91,7 @@ class Problem(Record):
 
     def per_row(self, theta: Array) -> Array:
         """Return (K - 1, n) logits."""
-        return jnp.einsum("kp,np->kn", theta[:, :-1], self.X, precision="highest") + theta[:, -1:]
+        return matmul(theta[:, :-1], self.X.T) + theta[:, -1:]
 
     def per_column(self, values: Array) -> Array:
         """Sum (k, n) values over the rows, times each column and then times 1."""

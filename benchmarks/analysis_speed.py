@@ -1,8 +1,7 @@
-"""Time the `analysis` package at scale: `python benchmarks/analysis_speed.py`."""
+"""The cases on which the `analysis` package is timed."""
 
 import subprocess
 import sys
-import timeit
 from collections.abc import Callable, Iterator
 from functools import partial
 
@@ -48,15 +47,3 @@ def diagnoses(rng: np.random.Generator) -> Iterator[Case]:
         yield f"diagnose, {name}", partial(analysis.diagnose, *data)
         yield f"diagnose, {name}, out of bag", partial(analysis.diagnose, *data, inbag=inbag)
     yield f"oob_bound, {name}", partial(analysis.oob_bound, *data, inbag)
-
-
-def main() -> None:
-    """Print the best of three runs of each case."""
-    rng = np.random.default_rng(0)
-    for cases in (calculators, diagnoses):
-        for name, call in cases(rng):
-            print(f"{name:52}{min(timeit.repeat(call, number=1, repeat=3)):8.4f} s", flush=True)
-
-
-if __name__ == "__main__":
-    main()

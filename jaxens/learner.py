@@ -186,7 +186,8 @@ class Learner(Record):
         self, key: Array, features: Any, y: Array, weights: Array, task: Task, progress: Progress
     ) -> Model:
         """Give the model of `fit` outside any trace, where ensembles can work in stages."""
-        return _compiled_fit(self, key, features, y, weights, task)
+        # Ctrl-C ends this wait, and not the one inside a conversion to NumPy.
+        return jax.block_until_ready(_compiled_fit(self, key, features, y, weights, task))
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Learner) and jax.tree.flatten(self) == jax.tree.flatten(other)

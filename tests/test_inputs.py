@@ -148,3 +148,14 @@ def test_bad_rows_at_prediction():
         True,
         False,
     ]
+
+
+def test_one_row_is_checked_like_many():
+    model, row = je.fit(TinyNetwork(), KEY, X, Y), np.float32([0, 0, np.nan, 0])
+    np.testing.assert_allclose(je.predict_proba(model, X[0]), je.predict_proba(model, X)[0], 1e-5)
+    with pytest.raises(ValueError, match="column 2"):
+        je.predict(model, row)
+    assert jax.jit(lambda: je.predict(model, row))() == -1
+    failed = jax.jit(lambda w: je.fit(TinyNetwork(), KEY, X, Y, weights=w))(np.zeros(len(Y)))
+    with pytest.raises(ValueError, match="all weights are zero"):
+        je.predict(failed, X[:1])

@@ -1,5 +1,6 @@
 import io
 import signal
+import subprocess
 import sys
 
 import jax
@@ -71,3 +72,23 @@ def test_an_interrupt_drops_the_blocks_that_are_waiting():
         for _ in execution.map_threads(work, range(20_000)):
             signal.raise_signal(signal.SIGINT)
     assert len(started) < 10_000
+
+
+ENDLESS_FIT = """
+import os, signal, threading, jax, numpy as np, optax, jaxens as je
+
+signal.signal(signal.SIGINT, signal.default_int_handler)
+X = np.random.default_rng(0).normal(size=(4096, 64))
+learner = je.softmax(optimizer=optax.sgd(0.1), batch_size=4096, max_steps=1)
+je.fit(learner, jax.random.key(0), X, X[:, 0] > 0)
+threading.Timer(1, os.kill, (os.getpid(), signal.SIGINT)).start()
+try:
+    je.fit(learner.replace(max_steps=10**9), jax.random.key(0), X, X[:, 0] > 0)
+except KeyboardInterrupt:
+    os._exit(42)
+"""
+
+
+@pytest.mark.slow
+def test_an_interrupt_ends_the_wait_for_one_long_program():
+    assert subprocess.run([sys.executable, "-c", ENDLESS_FIT], timeout=120).returncode == 42

@@ -130,6 +130,7 @@ def tally(members: Any, X: Array, say: Array, hard: bool) -> Array:
 
 def to_host(block: Any) -> Any:
     """Compact a finished block of members into NumPy arrays, releasing its reserved space."""
+    block = jax.block_until_ready(block)  # Unlike np.asarray, this lets Ctrl-C through.
     return jax.tree.map(np.array, jax.tree.map(np.asarray, block).compact())
 
 

@@ -111,7 +111,7 @@ def pad_to_size_class(array: Any) -> Any:
 
 def map_threads(function: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
     """Yield `function(item)` in order, computed on all cores. An interrupt drops waiting items."""
-    x64, device = jax.config.jax_enable_x64, jax.config.jax_default_device
+    x64, device = jax.enable_x64.value, jax.default_device.value
 
     def work(item: Item) -> Result:
         # These settings are local to a thread.

@@ -25,7 +25,7 @@ Categorical = Iterable[int] | Mapping[int, int] | None
 def numbers(name: str, values: Any) -> Any:
     """Return a JAX array as it is, and anything else as a NumPy array of real numbers."""
     if isinstance(values, np.ma.MaskedArray):
-        values = values.astype(float).filled(np.nan)
+        values = np.ma.filled(values.astype(float), np.nan)
     elif isinstance(values, list | tuple) and is_traced(values):
         values = jnp.asarray(values)
     elif hasattr(values, "toarray"):

@@ -71,7 +71,7 @@ def read_rows(model: Any, X: Any) -> Any:
             f"the model was fitted on {width} columns, so X must have shape (rows, {width}) or "
             f"({width},), not {X.shape}"
         )
-    if signature and signature.float64 and not jax.config.jax_enable_x64:
+    if signature and signature.float64 and not jax.enable_x64.value:
         raise ValueError("the model was fitted in float64; turn on jax_enable_x64 to use it")
     if getattr(getattr(model, "status", None), "ndim", 0):
         raise ValueError("this is a stack of models; map over it with jax.vmap")

@@ -61,7 +61,7 @@ class Estimator(BaseEstimator):
         self.encoding_, rows = learn_encoding(table, weights, self._categorical(), for_trees)
         live: Any = slice(None) if weights is None else weights > 0
         wide = needs_float64(rows[live]) or (not n_classes and needs_float64(y[live, None]))
-        wide |= jax.config.jax_enable_x64 and rows.dtype != np.float32
+        wide |= jax.enable_x64.value and rows.dtype != np.float32
         rows = _in_precision(rows, wide)
         key = jax.random.key(check_random_state(self.random_state).randint(2**31 - 1))
         with self._running(wide), warnings.catch_warnings():

@@ -47,7 +47,7 @@ def read_table(X: Any, estimator: Any) -> Table:
     if sparse.issparse(X):
         X = _dense(X)
     elif isinstance(X, np.ma.MaskedArray):
-        X = X.astype(float if X.dtype.kind in "biuf" else object).filled(np.nan)
+        X = np.ma.filled(X.astype(float if X.dtype.kind in "biuf" else object), np.nan)
     elif isinstance(X, list | tuple) and np.asarray(X).dtype.kind == "U":
         X = np.array(X, object)  # NumPy would turn the numbers beside text, and NaN, into text.
     X = check_array(X, dtype=None, ensure_all_finite=False, input_name="X", estimator=estimator)
@@ -141,6 +141,7 @@ def _coded(codes: np.ndarray, distinct: list[Any], declared: bool) -> tuple[np.n
 def read_labels(y: Any) -> tuple[np.ndarray, np.ndarray]:
     """Return the sorted classes, and each row's position among them."""
     y = column_or_1d(np.asarray(y, object if isinstance(y, list | tuple) else None), warn=True)
+    distinct: Any
     if y.dtype == object:
         codes, distinct = _factorize(y)
     else:

@@ -52,6 +52,35 @@ def fit(
         ValueError: For bad shapes and settings, a fit too large for the device and, in a plain
             call, bad values.
     """
+    model, caveat = fit_without_warning(
+        learner,
+        key,
+        X,
+        y,
+        weights=weights,
+        n_classes=n_classes,
+        categorical=categorical,
+        mesh=mesh,
+        progress=progress,
+    )
+    if caveat:
+        warnings.warn(caveat, RuntimeWarning, stacklevel=2)
+    return model
+
+
+def fit_without_warning(
+    learner: Learner,
+    key: Array,
+    X: Any,
+    y: Any,
+    *,
+    weights: Any,
+    n_classes: int | None,
+    categorical: inputs.Categorical,
+    progress: bool | None,
+    mesh: jax.sharding.Mesh | None = None,
+) -> tuple[Any, str | None]:
+    """Do as `fit` does, and hand back its warning, so that no caller needs a warnings filter."""
     if not isinstance(learner, Learner):
         raise TypeError(f"learner must be one such as jaxens.random_forest(), not {learner!r}")
     key = inputs.random_key(key)
@@ -76,15 +105,13 @@ def fit(
     if isinstance(task, MeshTask):
         table = sharding.split_rows(table, n_rows, task.mesh, task.by_row, plain)
     if not plain:
-        return _fit_staged(learner, key, table, task).replace(signature=signature)
+        return _fit_staged(learner, key, table, task).replace(signature=signature), None
     with jax.set_mesh(None), execution.thread_limit(n_threads), execution.guard_threads(learner):
         if isinstance(task, MeshTask):
             model = _fit_on_mesh(learner, key, table, task, Progress(progress))
         else:
             model = _fit_plain(learner, key, table, task, Progress(progress))
-    if caveat := model.caveat():
-        warnings.warn(caveat, RuntimeWarning, stacklevel=2)
-    return model.replace(signature=signature)
+    return model.replace(signature=signature), model.caveat()
 
 
 def _read(

@@ -70,6 +70,7 @@ class Signature(NamedTuple):
     regression: bool
     accepts_missing: bool
     float64: bool
+    names: tuple[str, ...] | None = None  # of a frame's columns
 
 
 def likeliest(probabilities: Array) -> Array:

@@ -118,7 +118,8 @@ def _is_one_row_off_any_mesh(model: Any, X: Any) -> bool:
     return (
         isinstance(X, np.ndarray)
         and X.size == X.shape[-1]
-        and isinstance(layout, jax.sharding.SingleDeviceSharding)
+        and layout is not None
+        and not isinstance(layout, jax.NamedSharding)
         and jax.sharding.get_abstract_mesh().empty
     )
 

@@ -225,8 +225,8 @@ def test_foreign_files_are_refused(path):
 
 def test_a_newer_file_asks_for_an_upgrade(path):
     manifest, arrays = read_raw(fixture("tree"))
-    write_raw(path, manifest | {"version": 2}, arrays)
-    with pytest.raises(ValueError, match=r"version 2.*upgrade"):
+    write_raw(path, manifest | {"version": 99}, arrays)
+    with pytest.raises(ValueError, match=r"version 99.*upgrade"):
         je.load(path)
 
 

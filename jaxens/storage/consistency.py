@@ -48,8 +48,12 @@ def check_model(model: Any) -> int | None:
     place = Place(_stack_of(model), None)
     if signature is None:
         return _check(model, place)
-    types = [int, int, bool, bool, bool]
-    require(type(signature) is Signature and list(map(type, signature)) == types, "bad signature")
+    require(type(signature) is Signature, "bad signature")
+    *facts, names = signature
+    require(list(map(type, facts)) == [int, int, bool, bool, bool], "bad signature")
+    if names is not None:
+        require(type(names) is tuple and set(map(type, names)) == {str}, "bad column names")
+        require(len(names) == signature.n_features, "a column has no name")
     require(0 < signature.n_features <= inputs.MAX_FEATURES, "bad number of columns")
     require(0 <= signature.n_rows <= inputs.MAX_ROWS, "bad number of rows")
     width = _check(model, Place(place.stack, signature.n_features, signature.n_rows))

@@ -12,7 +12,7 @@ import numpy as np
 import safetensors
 import safetensors.numpy
 
-VERSION = 1
+VERSION = 2
 MANIFEST_KEY = "jaxens"
 
 Arrays = dict[str, np.ndarray]
@@ -64,7 +64,7 @@ def _manifest(metadata: dict[str, str]) -> dict[str, Any]:
             f"it has format version {version}, and this release reads up to {VERSION}; "
             "upgrade jaxens"
         )
-    if version != VERSION:
+    if version not in range(1, VERSION + 1):
         raise ValueError(f"it is damaged: there is no format version {version}")
     return manifest
 

@@ -16,6 +16,7 @@ from jaxens.linear.objective import Problem, probabilities, relative
 LARGEST_HESSIAN = 640
 MOST_ENTRIES = 2**23  # in all blocks together
 WIDEST_BLOCK = 2048
+COMMON_LEVELS = 256  # The rarer one-hot columns overlap so little that the diagonal serves them.
 DAMPING = 0.15
 FLAT = 1e-30  # A parameter with less curvature than this cannot change the objective.
 
@@ -29,11 +30,12 @@ class Plan(NamedTuple):
     whole: bool = False
 
 
-def plan(shape: tuple[int, int]) -> Plan:
-    """Choose the finest estimate that a `theta` of this shape can afford."""
+def plan(shape: tuple[int, int], n_levels: int = 0) -> Plan:
+    """Choose the finest estimate that a `theta` of this shape, with its levels, can afford."""
     n_logits, width = shape
     if n_logits * width <= LARGEST_HESSIAN:
         return Plan(1, n_logits * width, max(2048, 6 * n_logits * width), whole=True)
+    width -= max(n_levels - COMMON_LEVELS, 0)
     if width > WIDEST_BLOCK:
         return Plan(0, 0, 0)
     each_class = n_logits > 1 and (n_logits + 1) * width**2 <= MOST_ENTRIES
@@ -46,6 +48,7 @@ class Whitening(NamedTuple):
     Attributes:
         scale: One over the root of the Hessian's diagonal, in the shape of the coordinates.
         factors: The inverse Cholesky factors of the blocks of correlations, if there are any.
+            They leave out the rare levels, which come first.
         all_classes: Whether the coordinates have a row for the reference class too.
     """
 
@@ -57,7 +60,9 @@ class Whitening(NamedTuple):
         """Map a step in round coordinates to a change of `theta`."""
         if self.factors is not None:
             n_blocks, side, _ = self.factors.shape
-            step = matmul(step.reshape(n_blocks, -1, side), self.factors).reshape(step.shape)
+            rare, rest = jnp.split(step, [max(step.shape[1] - side, 0)], axis=1)
+            rest = matmul(rest.reshape(n_blocks, -1, side), self.factors).reshape(rest.shape)
+            step = jnp.concatenate([rare, rest], axis=1)
         return relative(step * self.scale) if self.all_classes else step * self.scale
 
     def pull_back(self, gradient: Array) -> Array:
@@ -67,7 +72,8 @@ class Whitening(NamedTuple):
 
 def cost_in_steps(problem: Problem) -> Array:
     """Return about how many evaluations of the objective take as long as `whiten`."""
-    (n_logits, width), (n_blocks, side, n_sampled, _) = problem.shape, plan(problem.shape)
+    n_blocks, side, n_sampled, _ = plan(problem.shape, problem.n_levels)
+    n_logits, width = problem.shape[0], problem.X.shape[1] + 1
     n_rows = problem.task.total(jnp.sum(problem.weights > 0, dtype=jnp.float32))
     estimate = (jnp.minimum(n_rows, n_sampled) + side) * float(n_blocks * side * side)
     return 3 + estimate / (n_rows * float((n_logits + 4) * (2 * width + 100)) + 1e6)
@@ -75,7 +81,7 @@ def cost_in_steps(problem: Problem) -> Array:
 
 def whiten(problem: Problem, theta: Array) -> Whitening:
     """Estimate the curvature at `theta`."""
-    n_blocks, _, n_sampled, whole = plan(problem.shape)
+    n_blocks, side, n_sampled, whole = plan(problem.shape, problem.n_levels)
     all_classes = len(theta) > 1 and not whole
     p, complement, log_total, top = probabilities(problem.per_row(theta))
     variance = p * complement
@@ -84,53 +90,56 @@ def whiten(problem: Problem, theta: Array) -> Whitening:
     variance *= problem.weights[None]
     squared, ridge = problem.squared(), problem.penalty[None] * (1 - 1 / problem.task.n_outputs)
     if not whole:
-        ridge += _damping(squared, variance)
+        ridge += _damping(squared, variance, side or theta.shape[1])
     diagonal = squared.per_column(variance) + ridge
     inverse = jnp.where(diagonal > FLAT, 1 / diagonal, 0)
-    scale, leverage = jnp.sqrt(inverse), variance * squared.per_row(inverse)
+    scale = jnp.sqrt(inverse)
     if not n_blocks:
         return Whitening(scale, None, all_classes)
+    leverage = variance * squared.per_row(inverse.at[:, :-side].set(0))
     if whole:
-        X, rows, boost = _sample(problem.X, leverage.sum(axis=0), n_sampled)
+        X, rows, boost = _sample(problem, leverage.sum(axis=0), n_sampled, theta.shape[1])
         root = p[:, rows] * jnp.sqrt(problem.weights[rows] * boost)[None]
         hessian = _hessian(problem, X, root, variance[:, rows] * boost[None])
         return Whitening(scale, _inverse_factor(hessian, scale.ravel())[None], all_classes)
 
     def block(of_its_classes: tuple[Array, ...]) -> Array:
         leverage, variance, diagonal, ridge = (array.mean(axis=0) for array in of_its_classes)
-        X, rows, boost = _sample(problem.X, leverage, n_sampled)
+        X, rows, boost = _sample(problem, leverage, n_sampled, side)
         gram = problem.task.total(_gram(X * (variance[rows] * boost)[:, None], X))
         return _inverse_factor(gram + jnp.diag(ridge), lax.rsqrt(jnp.maximum(diagonal, FLAT)))
 
-    by_class = (leverage, variance, diagonal, ridge)
+    by_class = (leverage, variance, diagonal[:, -side:], ridge[:, -side:])
     factors = lax.map(block, tuple(a.reshape(n_blocks, -1, a.shape[1]) for a in by_class))
     return Whitening(scale, factors, all_classes)
 
 
-def _damping(squared: Problem, variance: Array) -> Array:
+def _damping(squared: Problem, variance: Array, width: int) -> Array:
     """Return a ridge that grows as the rows that still bend the loss get few beside the columns.
 
     A column that those rows hardly use looks flat, and steps along it would overshoot.
     """
     sums, squares = squared.task.total((variance.sum(axis=1), jnp.square(variance).sum(axis=1)))
-    columns_per_row = jnp.minimum(squared.shape[1] * squares / jnp.maximum(sums * sums, FLAT), 1)
+    columns_per_row = jnp.minimum(width * squares / jnp.maximum(sums * sums, FLAT), 1)
     return (DAMPING * columns_per_row * sums)[:, None] * squared.per_column(squared.weights[None])
 
 
-def _sample(X: Array, leverage: Array, size: int) -> tuple[Array, Array | slice, Array]:
+def _sample(
+    problem: Problem, leverage: Array, size: int, width: int
+) -> tuple[Array, Array | slice, Array]:
     """Pick rows in proportion to their leverage.
 
-    Return them with a column of ones, their indices, and the factors that keep sums unbiased.
+    Return their last columns, their indices, and the factors that keep sums unbiased.
     """
     rows: Array | slice = slice(None)
     boost = jnp.ones_like(leverage)
-    if len(X) > size:
+    if len(leverage) > size:
         running = jnp.cumsum(leverage)
         gap = running[-1] / size
         rows = jnp.searchsorted(running, (jnp.arange(size, dtype=gap.dtype) + 0.5) * gap)
-        rows = jnp.minimum(rows, len(X) - 1)
+        rows = jnp.minimum(rows, len(leverage) - 1)
         boost = jnp.where(leverage[rows] > FLAT, gap / leverage[rows], 0)
-    return jnp.pad(X[rows], ((0, 0), (0, 1)), constant_values=1), rows, boost
+    return problem.take(rows).last_columns(width), rows, boost
 
 
 def _gram(left: Array, right: Array) -> Array:

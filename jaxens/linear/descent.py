@@ -73,4 +73,4 @@ def _minibatch(problem: Problem, live: LiveRows, seed: Array, size: int) -> Prob
     """Draw rows of positive weight with replacement, weighted so that the loss is unbiased."""
     rows, held = live.find(hashing.below(hashing.draw(seed, iota(size)), live.size))
     weights = jnp.where(held, problem.weights[rows] * live.size / size, 0)
-    return problem.replace(X=problem.X[rows], y=problem.y[rows], weights=weights)
+    return problem.take(rows).replace(weights=weights)

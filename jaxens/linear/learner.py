@@ -7,7 +7,7 @@ from jax import Array, lax
 
 from jaxens import settings
 from jaxens.learner import Learner, Task
-from jaxens.linear import curvature, descent, lbfgs
+from jaxens.linear import curvature, descent, lbfgs, levels
 from jaxens.linear.columns import Columns, rescale
 from jaxens.linear.implicit import as_optimum
 from jaxens.linear.model import SoftmaxModel, bad_setting
@@ -17,13 +17,20 @@ from jaxens.status import Fault
 
 
 class Softmax(Learner):
-    """Softmax regression: see `softmax`."""
+    """Softmax regression: see `softmax`.
+
+    Attributes:
+        n_levels: For each column of X, 0 if it holds numbers, or else its number of levels. It then
+            holds codes from 0, or -1 for none, and stands for that many one-hot columns in its
+            place. The model is that of the expanded table.
+    """
 
     l2: float | Array
     max_steps: int | Array
     tol: float | Array
     optimizer: optax.GradientTransformation | None = static()
     batch_size: int | None = static()
+    n_levels: tuple[int, ...] | None = static(default=None)
 
     shards_rows = property(lambda self: True)
 
@@ -33,8 +40,9 @@ class Softmax(Learner):
 
     def working_bytes(self, n_rows: int, task: Task) -> int:
         """Count the logits, the solver's memory and the estimate of the Hessian."""
-        shape = (task.n_outputs - 1, task.n_features + 1)
-        n_blocks, side, n_sampled, _ = curvature.plan(shape)
+        coded = [count for count in self.n_levels or () if count]
+        shape = (task.n_outputs - 1, task.n_features - len(coded) + sum(coded) + 1)
+        n_blocks, side, n_sampled, _ = curvature.plan(shape, sum(coded))
         hessian = side * (min(n_rows, n_sampled) + (n_blocks + 2) * side)
         return 4 * (task.n_outputs * (3 * n_rows + 2 * lbfgs.MEMORY * shape[1]) + hessian)
 
@@ -50,14 +58,25 @@ class Softmax(Learner):
             raise ValueError("l2 and tol must each be one number; sweep them with jax.vmap")
         # The status reports a bad setting. The solver gets one that lets it finish at once.
         l2 = jnp.where(bad_setting(self.l2), jnp.inf, self.l2)
-        problem, units = pose(features, y, weights, l2, task)
+        one_hot, order = None, None
+        if self.n_levels and any(self.n_levels):
+            X = (features.values + features.centre[None]) / features.unit[None]
+            numbers, one_hot, order = levels.split(X, weights, self.n_levels, task)
+            features = self.take_columns(features, jnp.asarray(numbers))
+        problem, units = pose(features, y, weights, l2, task, one_hot)
         with jax.default_matmul_precision("highest"):  # for the products inside optax
             solution = self._solve(key, lax.stop_gradient(problem))
         if task.n_outputs > 1:
             theta, loss = as_optimum(problem, solution.theta, solution.loss)
             solution = solution._replace(theta=theta, loss=loss)
+        coef, intercept, loss = units.restore(solution)
         return SoftmaxModel(
-            *units.restore(solution), solution.steps, solution.converged, self.optimizer is None
+            coef if order is None else coef[order],
+            intercept,
+            loss,
+            solution.steps,
+            solution.converged,
+            self.optimizer is None,
         )
 
     def _solve(self, key: Array, problem: Problem) -> Solution:

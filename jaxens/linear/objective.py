@@ -14,6 +14,7 @@ from jax import Array, lax
 from jaxens.arrays import matmul
 from jaxens.learner import Task
 from jaxens.linear.columns import Columns
+from jaxens.linear.levels import OneHot
 from jaxens.records import Record
 
 # A penalty this strong pins a coefficient to 0, and a stronger one could overflow.
@@ -76,6 +77,7 @@ class Problem(Record):
         weights: (n,) shares of the total weight.
         penalty: (p + 1,) strengths of the penalty in these units; 0 for the intercept.
         task: How rows are spread over devices.
+        one_hot: More columns, which come before those of X.
     """
 
     X: Array
@@ -83,20 +85,43 @@ class Problem(Record):
     weights: Array
     penalty: Array
     task: Task
+    one_hot: OneHot | None = None
+
+    @property
+    def n_levels(self) -> int:
+        """The number of one-hot columns."""
+        return 0 if self.one_hot is None else self.one_hot.width
 
     @property
     def shape(self) -> tuple[int, int]:
         """The shape of `theta`."""
-        return self.task.n_outputs - 1, self.X.shape[1] + 1
+        return self.task.n_outputs - 1, self.n_levels + self.X.shape[1] + 1
+
+    def take(self, rows: Array | slice) -> "Problem":
+        """Pick rows."""
+        one_hot = self.one_hot and self.one_hot.take(rows)
+        return self.replace(
+            X=self.X[rows], y=self.y[rows], weights=self.weights[rows], one_hot=one_hot
+        )
+
+    def last_columns(self, count: int) -> Array:
+        """Build the last columns: some one-hot ones, all of X, and the ones."""
+        parts = [self.X, jnp.ones_like(self.weights)[:, None]]
+        if self.one_hot:
+            parts.insert(0, self.one_hot.last_columns(count - self.X.shape[1] - 1))
+        return jnp.concatenate(parts, axis=1, dtype=self.X.dtype)
 
     def per_row(self, theta: Array) -> Array:
         """Return (K - 1, n) logits."""
-        return matmul(theta[:, :-1], self.X.T) + theta[:, -1:]
+        logits = matmul(theta[:, self.n_levels : -1], self.X.T) + theta[:, -1:]
+        return logits + self.one_hot.per_row(theta[:, : self.n_levels]) if self.one_hot else logits
 
     def per_column(self, values: Array) -> Array:
         """Sum (k, n) values over the rows, times each column and then times 1."""
-        sums = jnp.concatenate([matmul(values, self.X), values.sum(axis=1, keepdims=True)], axis=1)
-        return self.task.total(sums)
+        sums = [matmul(values, self.X), values.sum(axis=1, keepdims=True)]
+        if self.one_hot:
+            sums.insert(0, self.one_hot.per_column(values))
+        return self.task.total(jnp.concatenate(sums, axis=1))
 
     def squared(self) -> "Problem":
         """Return the problem with each value of X squared."""
@@ -169,10 +194,13 @@ class Units(NamedTuple):
 
 
 def pose(
-    columns: Columns, y: Array, weights: Array, l2: Array, task: Task
+    columns: Columns, y: Array, weights: Array, l2: Array, task: Task, one_hot: OneHot | None
 ) -> tuple[Problem, Units]:
     """State a fit in the solvers' terms."""
     X, unit, centre = columns
+    if one_hot:
+        unit = jnp.pad(unit, (one_hot.width, 0), constant_values=1)
+        centre = jnp.pad(centre, (one_hot.width, 0))
     weights = weights.astype(X.dtype)
     # Any constant divisor leaves the optimum, and so its derivatives, as they are.
     heaviest = task.largest(jnp.max(lax.stop_gradient(weights)))
@@ -189,5 +217,5 @@ def pose(
 
     classes, reference = jnp.arange(task.n_outputs, dtype=y.dtype), jnp.argmax(totals)
     order = jnp.where(classes == reference, 0, classes + (classes < reference))
-    problem = Problem(X, order[y] - 1, weights / total, penalty, task)
+    problem = Problem(X, order[y] - 1, weights / total, penalty, task, one_hot)
     return problem, Units(jnp.where(pinned, 0, unit), centre, order, heaviest, total)

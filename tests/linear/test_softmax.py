@@ -39,16 +39,16 @@ def test_the_optimum_is_reached_whatever_the_units_weights_and_penalty(seed):
 
 def test_l2_is_one_over_c_for_three_classes():
     X, y = blobs()
-    theirs = LogisticRegression(C=0.25, tol=1e-10).fit(X.astype(float), y)
-    model = je.fit(je.softmax(l2=4.0), KEY, X, y)
+    theirs = LogisticRegression(tol=1e-10).fit(X.astype(float), y)
+    model = je.fit(je.softmax(l2=1.0), KEY, X, y)
     np.testing.assert_allclose(model.coef, theirs.coef_.T, atol=1e-3)
     np.testing.assert_allclose(model.intercept, theirs.intercept_, atol=1e-3)
 
 
 def test_l2_is_two_over_c_for_two_classes_on_a_raw_table():
     X, y = load_breast_cancer(return_X_y=True)
-    theirs = LogisticRegression(C=0.5, solver="newton-cholesky", tol=1e-10).fit(X, y)
-    model = je.fit(je.softmax(l2=4.0), KEY, X, y)
+    theirs = LogisticRegression(solver="newton-cholesky", tol=1e-10).fit(X, y)
+    model = je.fit(je.softmax(l2=2.0), KEY, X, y)
     np.testing.assert_allclose(je.predict_proba(model, X), theirs.predict_proba(X), atol=2e-3)
 
 

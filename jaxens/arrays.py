@@ -115,7 +115,7 @@ def count_below(tree: Array, values: Array) -> Array:
     """Count the entries of a `search_tree` below each value, which must not exceed the largest."""
 
     def descend(_: Array, node: Array) -> Array:
-        return 2 * node + (tree.at[node].get(**UNCHECKED) < values.ravel())
+        return 2 * node + (tree.at[node].get(**UNCHECKED) < values.ravel()).astype(jnp.int32)
 
     height = jnp.int32((len(tree) - 1).bit_length())
     node = lax.fori_loop(jnp.int32(0), height, descend, jnp.ones(values.size, jnp.int32))

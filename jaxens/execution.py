@@ -1,12 +1,13 @@
 """Where work runs: size classes, blocks and threads."""
 
 import contextlib
+import functools
 import math
 import operator
 import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextvars import ContextVar
+from contextvars import ContextVar, copy_context
 from typing import Any, NamedTuple, TypeVar
 
 import jax
@@ -37,6 +38,13 @@ def _probe() -> Array:
 def is_staging(values: Any) -> bool:
     """Tell whether work on some values would be traced. A `jit` records even concrete ones."""
     return is_traced(values) or isinstance(_probe(), jax.core.Tracer)
+
+
+@contextlib.contextmanager
+def plain_call() -> Iterator[None]:
+    """Work on concrete arrays, outside the caller's mesh and any `grad` or `vmap` around them."""
+    with jax.core.eval_context(), jax.set_mesh(None):
+        yield
 
 
 def on_cpu() -> bool:
@@ -109,14 +117,22 @@ def pad_to_size_class(array: Any) -> Any:
     return pad_rows(array, size_class(max(len(array), 32)))
 
 
+@functools.cache
+def _jax_settings() -> list[Any]:
+    """List the settings that a `with` changes for one thread only, such as `jax.debug_nans`."""
+    return [value for value in vars(jax).values() if isinstance(value, type(jax.debug_nans))]
+
+
 def map_threads(function: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
     """Yield `function(item)` in order, computed on all cores. An interrupt drops waiting items."""
-    x64, device = jax.enable_x64.value, jax.default_device.value
+    callers, context = [(setting, setting.value) for setting in _jax_settings()], copy_context()
 
     def work(item: Item) -> Result:
-        # These settings are local to a thread.
-        with jax.enable_x64(x64), jax.default_device(device):
-            return jax.block_until_ready(function(item))
+        with contextlib.ExitStack() as stack:
+            for setting, value in callers:
+                if setting.value != value:
+                    stack.enter_context(setting(value))
+            return jax.block_until_ready(context.copy().run(function, item))
 
     with contextlib.ExitStack() as stack:
         pool = ThreadPoolExecutor(thread_count())

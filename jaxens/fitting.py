@@ -9,7 +9,7 @@ import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
-from jaxens import execution, inputs, memory, sharding
+from jaxens import execution, inputs, memory, precision, sharding
 from jaxens.ensembles import stacks
 from jaxens.ensembles.bagging import Bagging
 from jaxens.learner import Learner, Model, Signature, Task
@@ -85,6 +85,7 @@ def fit_without_warning(
         raise TypeError(f"learner must be one such as jaxens.random_forest(), not {learner!r}")
     key = inputs.random_key(key)
     plain = not execution.is_staging((learner, key, X, y, weights))
+    names = inputs.column_names(X)
     X, y, weights, task = _read(learner, X, y, weights, n_classes, categorical, plain)
     devices = sharding.mesh_of(X, y, weights) if mesh is None else mesh
     if devices is not None:
@@ -98,6 +99,7 @@ def fit_without_warning(
         regression=learner.regression,
         accepts_missing=learner.accepts_missing,
         float64=bool(X.dtype == np.float64),
+        names=names,
     )
     n_rows = sharding.padded_length(X, task.n_shards, plain)
     n_threads = memory.threads_that_fit(learner, n_rows // task.n_shards, task, plain)
@@ -106,7 +108,11 @@ def fit_without_warning(
         table = sharding.split_rows(table, n_rows, task.mesh, task.by_row, plain)
     if not plain:
         return _fit_staged(learner, key, table, task).replace(signature=signature), None
-    with jax.set_mesh(None), execution.thread_limit(n_threads), execution.guard_threads(learner):
+    with (
+        execution.plain_call(),
+        execution.thread_limit(n_threads),
+        execution.guard_threads(learner),
+    ):
         if isinstance(task, MeshTask):
             model = _fit_on_mesh(learner, key, table, task, Progress(progress))
         else:
@@ -124,13 +130,16 @@ def _read(
     plain: bool,
 ) -> tuple[Any, Any, Any, Task]:
     """Check shapes and types, and work out the static facts of the fit."""
-    X = inputs.table(X)
+    given, X = X, inputs.table(X)
     y = inputs.per_row("y", y, len(X))
     live: Any = slice(None)
     if weights is None:
         weights = (np if plain else jnp).broadcast_to(np.int32(1), (len(X),))
     else:
-        weights = inputs.floats(inputs.per_row("weights", weights, len(X)))
+        weights = inputs.per_row("weights", weights, len(X))
+        if not (execution.is_traced(weights) or sharding.is_split(weights)):
+            weights = np.asarray(weights)
+        weights = precision.row_weights(weights, learner.ignores_weight_scale)
         if plain and all(map(sharding.is_split, (X, y, weights))):
             live = weights > 0
         elif not execution.is_traced(weights):
@@ -139,7 +148,7 @@ def _read(
         n_classes = inputs.class_count(*sharding.live_extremes(y, live), n_classes)
         y = inputs.floats(y)
     elif n_classes is None:
-        y = inputs.narrowed("y", y, live, columns=False)
+        y = precision.narrowed("y", y, live)
     else:
         raise ValueError("n_classes does not apply to regression; leave it out")
     codes = (X, live) if categorical is None else sharding.live_extremes(X, live)
@@ -147,7 +156,8 @@ def _read(
     if columns and not learner.accepts_categorical:
         raise ValueError("this learner takes no categorical columns; one-hot encode them")
     task = Task(X.shape[1], n_classes, columns, n_levels)
-    return inputs.narrowed("X", X, live), y, weights, task
+    precision.check_frame(given, X, live)
+    return precision.narrowed("X", X, live), y, weights, task
 
 
 def _fit_plain(learner: Learner, key: Array, table: Any, task: Task, progress: Progress) -> Model:

@@ -10,6 +10,7 @@ from jax import Array
 
 from jaxens import settings
 from jaxens.execution import is_traced
+from jaxens.precision import floats as floats
 from jaxens.status import Fault, raise_for
 
 MAX_ROWS = 2**30
@@ -39,13 +40,14 @@ def numbers(name: str, values: Any) -> Any:
     return array
 
 
-def floats(array: Any) -> Any:
-    """Convert to the working precision: float32, or float64 for wide types when x64 is on."""
-    if array.dtype == np.float32:
-        return array
-    wide = array.dtype.itemsize >= 4
-    with np.errstate(over="ignore"):
-        return array.astype(jax.dtypes.canonicalize_dtype(np.float64 if wide else np.float32))
+def column_names(X: Any) -> tuple[str, ...] | None:
+    """Return the names of a frame's columns, or of the entries of one row of a pandas frame."""
+    for attribute in ("column_names", "columns"):  # Arrow's tables; other frames
+        if hasattr(type(X), attribute):
+            return tuple(map(str, getattr(X, attribute)))
+    if hasattr(X, "iloc") and X.index.inferred_type == "string":
+        return tuple(X.index)
+    return None
 
 
 def table(X: Any) -> Any:
@@ -80,27 +82,6 @@ def random_key(key: Any) -> Array:
     if isinstance(key, Array) and jnp.issubdtype(key.dtype, jax.dtypes.prng_key) and not key.ndim:
         return key
     raise TypeError("key must be one JAX random key, such as jax.random.key(0)")
-
-
-def narrowed(name: str, array: Any, live: Any, *, columns: bool = True) -> Any:
-    """Convert with `floats`, refusing a column that would lose half of its distinct values."""
-    if isinstance(array, np.ndarray) and array.dtype.itemsize >= 4 and array.dtype != np.float32:
-        rows = np.arange(len(array))[live]
-        sample = array[rows[:: max(1, len(rows) // NARROWING_SAMPLE)]]
-        sample = np.sort(sample if columns else sample[:, None], axis=0).astype(np.float64)
-        with np.errstate(invalid="ignore"):
-            # Steps within float64's own rounding, as from 0.3 to 0.1 + 0.2, are no information.
-            steps = np.diff(sample, axis=0) > 1e-15 * np.abs(sample[1:])
-        kept = floats(sample)
-        kept = np.where(np.abs(kept) < np.finfo(kept.dtype).tiny, 0, kept)
-        lost = steps & (kept[1:] == kept[:-1])
-        for column in np.flatnonzero(2 * lost.sum(0) > steps.sum(0))[:1]:
-            raise ValueError(
-                f"{f'column {column} of ' if columns else ''}{name} would lose most of its "
-                "distinct values in float32; subtract its mean or rescale it, or turn on "
-                "jax_enable_x64"
-            )
-    return floats(array)
 
 
 def usable_targets(y: Array, n_classes: int | None) -> Array:

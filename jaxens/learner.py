@@ -155,6 +155,11 @@ class Learner(Record):
         """Whether every sum over rows goes through `Task.total`."""
         return False
 
+    @property
+    def ignores_weight_scale(self) -> bool:
+        """Whether a common factor on all weights changes nothing, as it would beside a penalty."""
+        return False
+
     def faults(self, n_rows: Array) -> dict[Fault, Array]:
         """Optional: flag settings that are traced and bad, or wrong for this many live rows."""
         return {}

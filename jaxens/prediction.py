@@ -104,7 +104,7 @@ def apply(function: RowFunction, model: Any, X: Any, row_axis: int = 0, mesh: An
         return jnp.moveaxis(sharding.map_rows(_answer_own, mesh, question, X), 0, row_axis)
     if not plain:
         return _apply_traced(function, finite_only, row_axis, model, X)
-    with jax.set_mesh(None):
+    with execution.plain_call():
         model, X = sharding.local((model, X))
         compiled = functools.partial(_apply_traced, function, False, row_axis, model)
         if X.ndim == 1 or len(X) <= 1:

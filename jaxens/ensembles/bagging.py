@@ -93,6 +93,11 @@ class Bagging(Wrapper):
     max_features: settings.Amount = static()
     vote: str = static()
 
+    @property
+    def ignores_weight_scale(self) -> bool:
+        """Whether the weights only set the odds of a draw, or the member ignores their scale."""
+        return self.with_replacement or self.learner.ignores_weight_scale
+
     def faults(self, n_rows: Array) -> dict[Fault, Array]:
         """Flag a sample that is larger than the table it must be drawn from."""
         too_many = sampling.draw_count(self.max_samples, n_rows) > n_rows

@@ -96,7 +96,7 @@ def _outputs(model: Any, X: Any) -> Array:
         return _mean(model.status, [_tally(model, bags, X, iota(model.n_members))])[:n_rows]
     share = -(-model.n_members // execution.thread_count())
     parts = [np.arange(t, t + share, dtype=np.int32) for t in range(0, model.n_members, share)]
-    with jax.set_mesh(None), execution.guard_threads(model):
+    with execution.plain_call(), execution.guard_threads(model):
         model, bags, X = sharding.local((model, bags, X))
         tallies = list(execution.map_threads(functools.partial(_tally, model, bags, X), parts))
         return jax.device_put(np.asarray(_mean(model.status, tallies))[:n_rows])

@@ -13,6 +13,7 @@ from jaxens import execution, hashing
 from jaxens.arrays import add, count_below, iota, running_total, search_tree, settle, take
 from jaxens.exact import integer_weights
 from jaxens.learner import Task
+from jaxens.precision import standard_promotion
 
 
 class Urn(NamedTuple):
@@ -39,10 +40,11 @@ def draw_count(max_samples: int | float, n_live: Array) -> Array:
     return jnp.maximum(hashing.below(jnp.uint32(fixed_point), n_live), 1)
 
 
+@standard_promotion()
 def fill_urn(weights: Array, max_samples: int | float, task: Task) -> Urn:
     """Give each row tickets in proportion to its weight."""
-    live = weights > 0
-    counted, ends = running_total(live), running_total(integer_weights(weights, task))
+    live, tickets = weights > 0, integer_weights(lax.stop_gradient(weights), task)
+    counted, ends = running_total(live), running_total(tickets)
     n_live = task.total(counted[-1])
     return Urn(
         live=live,
@@ -94,7 +96,7 @@ def _ticket(seeds: Array, turn: Array, n_tickets: Array) -> Array:
     high = first + second
     middle = high * bound
     carry = middle + hashing.below(second, bound).astype(jnp.uint32) < middle
-    return hashing.below(high, bound) + carry
+    return hashing.below(high, bound) + carry.astype(jnp.int32)
 
 
 def subsample(key: Array, urn: Urn, task: Task) -> Array:

@@ -26,6 +26,7 @@ class Wrapper(Learner):
     accepts_missing = property(lambda self: self.learner.accepts_missing)
     accepts_categorical = property(lambda self: self.learner.accepts_categorical)
     shards_rows = property(lambda self: self.learner.shards_rows)
+    ignores_weight_scale = property(lambda self: self.learner.ignores_weight_scale)
 
     def working_bytes(self, n_rows: int, task: Task) -> int:
         """Count one member at a time."""

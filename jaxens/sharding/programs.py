@@ -41,7 +41,7 @@ def run(
     compiled = functools.partial(_mapped, function, mesh, in_specs, out_specs)
     if execution.is_staging(arguments):
         return compiled(*arguments)
-    with jax.set_mesh(None):
+    with execution.plain_call():
         return compiled(*_each(functools.partial(place, mesh), in_specs, arguments))
 
 

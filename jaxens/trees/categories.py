@@ -37,7 +37,9 @@ class Levels(Record):
         table = take(self.table_of, column)
         level, known = _level(x, self.ranks.shape[1])
         rank = take(self.ranks, jnp.maximum(table, 0), level)
-        return jnp.where(table < 0, x, jnp.where(known & (rank != UNSEEN), rank, jnp.nan))
+        return jnp.where(
+            table < 0, x, jnp.where(known & (rank != UNSEEN), rank.astype(x.dtype), jnp.nan)
+        )
 
 
 def _level(x: Array, n_levels: int) -> tuple[Array, Array]:

@@ -17,6 +17,7 @@ from jax import Array, lax
 
 from jaxens import execution, hashing
 from jaxens.arrays import add, iota, put, running_total, settle, take
+from jaxens.precision import standard_promotion
 from jaxens.trees import frontier, rows
 from jaxens.trees.columns import SPENT, Buckets, draw_buckets, pack_range, store_ranges
 from jaxens.trees.frontier import Batch, Cells, Frontier, Nodes, Pushed, Sizes
@@ -120,6 +121,7 @@ def _order_by_class(y: Array, n_classes: int) -> _ByClass:
     return _ByClass(order, running_total(add(jnp.zeros(n_classes, jnp.int32), y, 1)))
 
 
+@standard_promotion()  # A vmap traces this anew, outside `Tree.fit`.
 def _grow_block(block: Seedling, order: _ByClass, rules: Rules) -> Grown:
     n_trees, n_rows = order.rows.shape
     sizes = frontier.plan(n_trees, n_rows, rules)

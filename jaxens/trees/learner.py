@@ -12,6 +12,7 @@ from jaxens import hashing, settings
 from jaxens.arrays import iota, running_total, set_positions, take, total
 from jaxens.exact import integer_weights
 from jaxens.learner import Learner, Task
+from jaxens.precision import standard_promotion
 from jaxens.records import static
 from jaxens.trees import leaves
 from jaxens.trees.binning import Column, bin_columns, join_groups, missing_code
@@ -52,12 +53,14 @@ class Tree(Learner):
         return self.criterion == "squared_error"
 
     accepts_missing = accepts_categorical = shards_rows = property(lambda self: True)
+    ignores_weight_scale = property(lambda self: True)
 
     @property
     def _column_axis(self) -> int:
         # A stump reads whole columns; a deeper tree reads a few codes from each scattered row.
         return 0 if self.max_depth == 1 else 1
 
+    @standard_promotion()
     def prepare(self, X: Array, weights: Array, task: Task) -> Binned:
         """Bin each column."""
         if X.size > MAX_ENTRIES:
@@ -105,6 +108,7 @@ class Tree(Learner):
         axes = Binned(1, self._column_axis, 0, 0, 0)  # type: ignore[arg-type]
         return jax.tree.map(lambda a, axis: jnp.take(a, columns, axis, mode="clip"), features, axes)
 
+    @standard_promotion()
     def fit(self, key: Array, features: Binned, y: Array, weights: Array, task: Task) -> TreeModel:
         """Grow the tree."""
         features, y, weights = lax.stop_gradient((features, y, weights))

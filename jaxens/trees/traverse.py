@@ -9,6 +9,7 @@ from jax import Array, lax
 
 from jaxens import execution
 from jaxens.arrays import iota, settle, take
+from jaxens.precision import standard_promotion
 from jaxens.trees.layout import Records
 
 # Gives the records of some nodes, where a leaf is its own left child and never sends a row right.
@@ -16,6 +17,7 @@ LookUp = Callable[[Array], Records]
 SHALLOW_NODES = 512
 
 
+@standard_promotion()
 def value_rows(records: Records, levels: Any, X: Array) -> Array:
     """Return, for each row of X, the row of the tree's value table that its leaf points to."""
     n_rows, n_nodes = X.shape[0], len(records.child)

@@ -1,4 +1,4 @@
-"""Binomial and beta-binomial probabilities that keep their digits far into the tails."""
+"""Binomial, beta and beta-binomial probabilities that keep their digits far into the tails."""
 
 import numpy as np
 from scipy import special
@@ -8,6 +8,8 @@ from analysis._arguments import Floats
 # From this exponent on, the integrand in `_log_far_tail` is smooth enough for the quadrature.
 _FAR_TAIL = 30.0
 _NODES, _NODE_WEIGHTS = np.polynomial.laguerre.laggauss(24)
+# Past this sum of shapes betainc loses digits, and on SciPy 1.15 stalls or leaves [0, 1].
+_NEARLY_NORMAL = 1e8
 
 
 @np.errstate(divide="ignore")
@@ -54,6 +56,48 @@ def _log_far_tail(m: Floats, log_balance: Floats, ties: Floats) -> Floats:
     root = np.sqrt(-np.expm1(log_balance[:, None] - decay))
     integral = (np.exp(-decay) / (root * (1 + root))) @ _NODE_WEIGHTS
     return np.logaddexp(np.log(ties), log_balance + np.log(integral / 2))
+
+
+def beta_quantile_above(a: Floats, b: Floats, tail: Floats) -> Floats:
+    """The x with P(Beta(a, b) > x) = `tail`, for flat arrays.
+
+    SciPy's inverse is only a guess: it can be NaN, or far off, as at a shape of exactly 1,000.
+    Its forward functions are sound, so they confirm the guess or else bisect.
+    """
+    x = special.betainccinv(a, b, tail)
+    confirmed = _below_quantile(a, b, tail, x * (1 - 1e-12))
+    confirmed &= ~_below_quantile(a, b, tail, np.minimum(x * (1 + 1e-12), 1))
+    a, b, tail = a[~confirmed], b[~confirmed], tail[~confirmed]
+    # Positive floats are ordered as their bits, so 62 halvings reach neighbours at any scale.
+    low, high = np.zeros(len(a), np.int64), np.ones(len(a)).view(np.int64)
+    while (high - low > 1).any():
+        middle = (low + high) // 2
+        below = _below_quantile(a, b, tail, middle.view(np.float64))
+        low, high = np.where(below, middle, low), np.where(below, high, middle)
+    x[~confirmed] = high.view(np.float64)
+    return x
+
+
+def _below_quantile(a: Floats, b: Floats, tail: Floats, x: Floats) -> np.ndarray:
+    """Whether P(Beta(a, b) > x) exceeds `tail`, judged in a tail that keeps its digits."""
+    below, large = special.betaincc(a, b, x) > tail, tail > 0.99
+    below[large] = special.betainc(a[large], b[large], x[large]) < 1 - tail[large]
+    return below
+
+
+def beta_above_half(r: Floats, correlation: Floats) -> Floats:
+    """P(W > 1/2) for the beta law of mean r that gives voters this correlation; flat arrays."""
+    # Below 1e-100 the law is a point mass to every digit, and 1/correlation could overflow.
+    size = (1 - correlation) / np.maximum(correlation, 1e-100)
+    # Barndorff-Nielsen's signed root: at large sizes, good to 1e-10 until the tail underflows.
+    gap = np.clip(2 * r - 1, -0.5, 0.5)
+    deviance = 2 * gap * np.arctanh(gap) + np.log1p(-(gap**2))
+    tail = special.ndtr(np.sign(gap) * np.sqrt((size + 5 / 6) * deviance))
+    wide = size <= _NEARLY_NORMAL
+    # The tail is proportional to a tiny rate, whose shape r * size could underflow.
+    rate, size = np.maximum(r[wide], 1e-100), size[wide]
+    tail[wide] = r[wide] / rate * special.betainc((1 - rate) * size, rate * size, 0.5)
+    return np.where((correlation == 1) | np.isin(r, (0, 0.5, 1)), r, tail)
 
 
 @np.errstate(divide="ignore")

@@ -1,5 +1,6 @@
 """The law of the bootstrap, and a test that drawn samples follow it."""
 
+import decimal
 import math
 from dataclasses import dataclass
 from typing import Any
@@ -74,12 +75,19 @@ def distinct_rows_moments(n: ArrayLike, draws: ArrayLike | None = None) -> tuple
         >>> [round(moment, 6) for moment in distinct_rows_moments(10)]
         [6.513216, 0.992795]
     """
-    moments = np.vectorize(
-        lambda rows, drawn: _distinct_moments(np.array([1 / rows]), np.array([rows]), drawn),
-        otypes=[float, float],
-    )
-    mean, variance = moments(*_sizes(n, draws))
+    mean, variance = np.vectorize(_equal_chance_moments, otypes=[float, float])(*_sizes(n, draws))
     return arguments.plain(mean), arguments.plain(variance)
+
+
+def _equal_chance_moments(rows: float, draws: float) -> tuple[float, float]:
+    """The closed form, with digits enough for terms of size n^2 to cancel down to 1/n."""
+    if draws < 2:
+        return draws, 0.0
+    with decimal.localcontext(decimal.Context(prec=30 + 4 * len(str(int(rows))))):
+        n = decimal.Decimal(int(rows))
+        one_out, two_out = (1 - 1 / n) ** int(draws), (1 - 2 / n) ** int(draws)
+        missed = n * one_out
+        return float(n - missed), float(missed + n * (n - 1) * two_out - missed**2)
 
 
 def _distinct_moments(chances: Floats, rows: Floats, draws: float) -> tuple[float, float]:
@@ -116,9 +124,11 @@ def oob_members_needed(
     )
     arguments.require(rows > 1, rows, "a lone row is in every bag, so n must be at least 2")
     with np.errstate(divide="ignore", over="ignore"):
-        log_always_in = np.log1p(-np.asarray(exclusion_probability(rows, drawn)))
-        members = np.maximum(np.ceil((np.log(risks) - np.log(rows)) / log_always_in), 1)
-    arguments.require(members < 1e15, drawn, "draws is so large that no row is ever left out")
+        log_out = special.xlog1py(drawn, -1 / rows)
+        log_in = np.where(log_out < -1, np.log1p(-np.exp(log_out)), np.log(-np.expm1(log_out)))
+        members = np.maximum(np.ceil((np.log(risks) - np.log(rows)) / log_in), 1)
+    rule = "draws is so large that almost no row is ever left out: it takes over 10^15 members"
+    arguments.require(members < 1e15, drawn, rule)
     return arguments.plain(members.astype(np.int64))
 
 

@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike
 from scipy import special
 
 from analysis import _arguments as arguments
+from analysis._tails import beta_quantile_above
 from analysis._votes import Votes
 
 MAX_TANDEM_MEMBERS = 5_000
@@ -37,8 +38,10 @@ def holdout_bound(errors: ArrayLike, n: ArrayLike, *, delta: ArrayLike = 0.05) -
         delta=arguments.probability("delta", delta, strict=True),
     )
     arguments.require(wrong <= rows, wrong, "errors cannot exceed n")
-    bound = special.betainccinv(wrong + 1, np.maximum(rows - wrong, 1), risk)
-    return arguments.plain(np.where(wrong == rows, 1.0, bound))
+    bound, some_right = np.ones(wrong.shape), wrong < rows
+    shapes = wrong[some_right] + 1, (rows - wrong)[some_right]
+    bound[some_right] = beta_quantile_above(*shapes, risk[some_right])
+    return arguments.plain(bound)
 
 
 def oob_bound(
@@ -107,7 +110,8 @@ def _mean_rate_bound(events: np.ndarray, trials: np.ndarray, delta: float) -> fl
     fewest = trials.min()
     if fewest == 0:
         return 1.0
-    seen, budget = np.mean(events / trials), math.log(2 * math.sqrt(fewest) / delta) / fewest
+    seen = np.mean(events / trials)
+    budget = (math.log(2 * math.sqrt(fewest)) - math.log(delta)) / fewest
 
     def excess(rate: float) -> float:
         return special.rel_entr(seen, rate) + special.rel_entr(1 - seen, 1 - rate) - budget
@@ -143,7 +147,8 @@ def adaboost_bound(
     arguments.require(step > 0, step, "learning_rate must be positive")
     useful = (rates > 0) & (rates < 1 - 1 / K)
     e = rates[useful]
-    half_vote = step * (math.log(K - 1) - special.logit(e)) / 2
+    # The bound is 1 long before this cap, which keeps the votes from overflowing.
+    half_vote = min(step, 1e100) * (math.log(K - 1) - special.logit(e)) / 2
     log_factors = np.where(rates == 0, -np.inf, 0)
     log_factors[useful] = np.logaddexp(np.log1p(-e) - half_vote, np.log(e) + half_vote)
     bounds = np.exp(np.minimum(np.cumsum(log_factors), 0))

@@ -6,7 +6,6 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-from scipy import special
 
 from analysis import _arguments as arguments
 from analysis import _exact, _tails
@@ -106,16 +105,8 @@ def error_floor(r: Numbers, *, correlation: Numbers = 0.0) -> Any:
         r=arguments.probability("r", r),
         correlation=arguments.probability("correlation", correlation),
     )
-    # Below 1e-100 the beta law is a point mass to every digit, and 1/correlation could overflow.
-    spread = correlations > 1e-100
-    size = (1 - correlations) / np.where(spread, correlations, 1)
-    floor = np.where(
-        spread & (rates != 0.5),
-        special.betainc((1 - rates) * size, rates * size, 0.5),
-        np.heaviside(rates - 0.5, 0.5),
-    )
-    unanimous = (correlations == 1) | (rates == 0) | (rates == 1)
-    return arguments.plain(np.where(unanimous, rates, floor))
+    floor = _tails.beta_above_half(rates.ravel(), correlations.ravel())
+    return arguments.plain(floor.reshape(rates.shape))
 
 
 def members_needed(r: Numbers, target: Numbers, *, correlation: Numbers = 0.0) -> Any:
@@ -193,4 +184,4 @@ def variance_of_mean(variance: Numbers, T: Numbers, *, correlation: Numbers = 0.
     if arguments.holds_fraction(variance):
         exact = np.frompyfunc(arguments.as_fraction, 1, 1)
         variances, sizes, c = exact(variance), exact(T), exact(correlation)
-    return arguments.plain(variances * (1 + (sizes - 1) * c) / sizes)
+    return arguments.plain(variances * ((1 + (sizes - 1) * c) / sizes))

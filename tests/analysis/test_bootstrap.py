@@ -37,6 +37,20 @@ def test_large_samples():
     assert an.distinct_rows_moments(1e15)[1] / 1e15 == pytest.approx(0.0972089, abs=1e-7)
 
 
+@pytest.mark.parametrize("n", [10**6, 10**12, 10**17, 10**300])
+def test_few_draws_from_many_rows_keep_their_variance(n):
+    # Three draws give 1, 2 or 3 distinct rows.
+    law = [Fraction(ways, n**2) for ways in (1, 3 * (n - 1), (n - 1) * (n - 2))]
+    mean, square = (sum(p * d**power for d, p in enumerate(law, 1)) for power in (1, 2))
+    expected = float(mean), float(square - mean**2)
+    assert an.distinct_rows_moments(n, 3) == pytest.approx(expected, rel=1e-14, abs=0)
+
+
+def test_oob_members_when_a_row_is_almost_never_drawn():
+    # A row is in one bag with chance 1/n, so some row surely is; in both of two, 1/n.
+    assert list(an.oob_members_needed([1e3, 1e17, 1e300], draws=1)) == [2, 2, 2]
+
+
 @pytest.mark.parametrize(("n", "risk"), [(2, 0.01), (20, 0.05), (300, 0.01)])
 def test_oob_members_against_the_exact_risk(n, risk):
     def exact_risk(T):

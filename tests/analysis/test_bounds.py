@@ -95,6 +95,16 @@ def test_adaboost_rounds_at_the_extremes():
     assert an.adaboost_bound([0.1, 0.5, 1.0]) == pytest.approx(0.6)
     assert an.adaboost_bound([0.3, 0.0]) == 0
     assert an.adaboost_bound([1e-300] * 9, learning_rate=50) == 1
+    bounds = an.adaboost_bound([0.1, 0.1, 0.0, 0.1], learning_rate=1e308, cumulative=True)
+    assert list(bounds) == [1, 1, 0, 0]
+
+
+def test_oob_bound_at_a_delta_whose_reciprocal_overflows():
+    n, delta = 100_000, 1e-308
+    perfect = np.zeros((1, n), int)
+    expected = -2 * math.expm1((math.log(delta) - math.log(2 * math.sqrt(n))) / n)
+    got = an.oob_bound(perfect, perfect[0], perfect, delta=delta, method="first_order")
+    assert got == pytest.approx(expected)
 
 
 @pytest.mark.parametrize(

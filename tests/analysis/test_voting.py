@@ -173,6 +173,7 @@ def test_variance_of_mean_against_the_covariance_matrix():
         covariance = 2.0 * (c + (1 - c) * np.eye(5))
         assert an.variance_of_mean(2.0, 5, correlation=c) == pytest.approx(covariance.mean())
     assert an.variance_of_mean(Fraction(1, 3), 4, correlation=0.1) == Fraction(13, 120)
+    assert an.variance_of_mean(1e308, 10, correlation=0.5) == pytest.approx(5.5e307)
 
 
 @pytest.mark.parametrize(

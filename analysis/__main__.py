@@ -11,8 +11,8 @@ from decimal import Decimal
 from fractions import Fraction
 from typing import Any, NoReturn
 
-from analysis import _commands
-from analysis._commands import Figure, Number
+from analysis import _commands, _numerals
+from analysis._commands import Figure
 from analysis._report import table
 
 PROGRAM = "jaxens-analysis"
@@ -24,67 +24,52 @@ class _Parser(argparse.ArgumentParser):
         self.exit(2, f"{PROGRAM}: error: {' '.join(message.split())}\n")
 
 
-def _number(text: str) -> Number:
-    try:
-        if "/" in text:
-            return Fraction(text)
-        return float(Decimal(text[:-1]) / 100) if text.endswith("%") else float(text)
-    except (ValueError, ArithmeticError):
-        raise argparse.ArgumentTypeError(
-            f"{text!r} is not a number like 0.25, 25% or 1/4"
-        ) from None
-
-
-def _whole(text: str) -> int:
-    grouped = re.fullmatch(r"[1-9]\d{0,2}(,\d{3})+", text)
-    value = _number(text.replace(",", "") if grouped else text)
-    if value % 1 != 0:
-        raise argparse.ArgumentTypeError(f"{text!r} is not a whole number")
-    return int(value)
-
-
 class _List(argparse.Action):
-    """Numbers separated by spaces or commas."""
+    """Read an option's words together, since the shell may or may not have split them."""
 
     def __call__(self, parser: Any, namespace: Any, values: Any, option_string: Any = None) -> None:
-        # "2,5 1,5" could be two numbers with decimal commas, or four.
-        if len(values) > 1 and any("," in value.strip(",") for value in values):
-            raise argparse.ArgumentError(self, "separate numbers by spaces or by commas, not both")
+        if getattr(namespace, self.dest) is not None:
+            raise argparse.ArgumentError(self, "given twice: list all of its numbers at once")
         try:
-            numbers = [_number(text) for text in " ".join(values).replace(",", " ").split()]
+            setattr(namespace, self.dest, self.const(" ".join(values)))
         except argparse.ArgumentTypeError as problem:
             raise argparse.ArgumentError(self, str(problem)) from None
-        setattr(namespace, self.dest, numbers)
 
 
-_LIST = {"nargs": "+", "action": _List, "metavar": "X"}
+_NUMBER, _WHOLE = {"type": _numerals.number}, {"type": _numerals.whole}
+_LIST = {"nargs": "+", "action": _List, "metavar": "X", "const": _numerals.numbers}
+_RATES = _LIST | {"const": _numerals.rates}
 _OPTIONS: dict[str, dict[str, Any]] = {
-    "members": {"type": _whole, "metavar": "T", "help": "the number of voters"},
-    "rate": {"type": _number, "help": "the error rate of one voter"},
-    "rates": _LIST | {"help": "each voter's error rate"},
+    "members": _WHOLE | {"metavar": "T", "help": "the number of voters"},
+    "rate": _NUMBER | {"help": "the error rate of one voter"},
+    "rates": _RATES | {"help": "each voter's error rate"},
     "weights": _LIST | {"default": None, "help": "each voter's weight (default: equal)"},
-    "correlation": {"type": _number, "default": 0.0, "help": "between two members (default: 0)"},
+    "correlation": _NUMBER | {"default": 0.0, "help": "between two members (default: 0)"},
     "ties": {
-        "type": _number,
+        "type": _numerals.number,
         "default": None,
         "help": "the share of an error that a tie counts for (default: show both 0 and 1/2)",
     },
     "probabilities": _LIST | {"help": "the chance that a voter picks each class"},
-    "true_class": {"type": _whole, "default": 0, "help": "the right class's index (default: 0)"},
-    "target": {"type": _number, "help": "the highest acceptable ensemble error"},
-    "variance": {"type": _number, "help": "the variance of one member"},
-    "rows": {"type": _whole, "metavar": "N", "help": "the number of rows"},
-    "draws": {"type": _whole, "default": None, "help": "draws in each sample (default: N)"},
+    "true_class": _WHOLE | {"default": 0, "help": "the right class's index (default: 0)"},
+    "target": _NUMBER | {"help": "the highest acceptable ensemble error"},
+    "variance": _NUMBER | {"help": "the variance of one member"},
+    "rows": _WHOLE | {"metavar": "N", "help": "the number of rows"},
+    "draws": {
+        "type": _numerals.row_count,
+        "default": None,
+        "help": "the number of draws in each sample (default: N)",
+    },
     "risk": {
-        "type": _number,
+        "type": _numerals.number,
         "default": 0.01,
         "help": "the accepted chance that some row is in every bag (default: 0.01)",
     },
-    "delta": {"type": _number, "default": 0.05, "help": "the chance it fails (default: 0.05)"},
-    "classes": {"type": _whole, "default": 2, "help": "the number of classes (default: 2)"},
-    "learning_rate": {"type": _number, "default": 1.0, "help": "scales each vote (default: 1)"},
-    "holdout errors": {"type": _whole, "help": "the number of mistakes"},
-    "adaboost errors": _LIST | {"help": "each round's weighted error"},
+    "delta": _NUMBER | {"default": 0.05, "help": "the chance it fails (default: 0.05)"},
+    "classes": _WHOLE | {"default": 2, "help": "the number of classes (default: 2)"},
+    "learning_rate": _NUMBER | {"default": 1.0, "help": "scales each vote (default: 1)"},
+    "holdout errors": {"type": _numerals.row_count, "help": "the number of mistakes"},
+    "adaboost errors": _RATES | {"help": "each round's weighted error"},
 }
 EXAMPLES: dict[Callable[..., list[Figure]], str] = {
     _commands.error: "--members 15 --rate 0.25",
@@ -135,7 +120,7 @@ def _fraction_text(value: Fraction) -> str:
 def _text(figure: Figure) -> str:
     value, log = figure.value, figure.log
     if value is None or isinstance(value, int):
-        return "none" if value is None else str(value)
+        return "none below 1e15" if value is None else str(value)
     if log is not None and -math.inf < log < -700:
         # The logarithm's own rounding leaves few digits of so small a number.
         mantissa, exponent = 10 ** (log / math.log(10) % 1), math.floor(log / math.log(10))
@@ -159,7 +144,9 @@ def _record(figures: list[Figure]) -> dict[str, Any]:
 def main(argv: Sequence[str] | None = None) -> int:
     """Run the command. Bad input prints one line and exits with status 2."""
     parser = _parser()
-    options = vars(parser.parse_args(argv))
+    # Without a space before it, argparse takes -5% or -1/9 for an option.
+    words = [re.sub(r"^(?=-[\d.])", " ", word) for word in (sys.argv[1:] if argv is None else argv)]
+    options = vars(parser.parse_args(words))
     command, as_json = options.pop("command"), options.pop("json")
     try:
         figures = command(**options)

@@ -8,8 +8,7 @@ from typing import Any, NamedTuple
 import analysis
 from analysis import _arguments as arguments
 from analysis import _exact
-
-Number = float | Fraction
+from analysis._numerals import Number
 
 
 class Figure(NamedTuple):
@@ -94,7 +93,7 @@ def members(rate: Number, target: Number, correlation: Number) -> list[Figure]:
 
 def variance(variance: Number, members: int, correlation: Number) -> list[Figure]:
     """The variance of the mean of correlated members."""
-    if isinstance(correlation, Fraction) and math.isfinite(variance):
+    if isinstance(correlation, Fraction):
         variance = arguments.as_fraction(variance)
     value = analysis.variance_of_mean(variance, members, correlation=correlation)
     return [Figure("variance", "variance of the mean", value)]
@@ -107,7 +106,7 @@ def bootstrap(rows: int, draws: int | None, risk: Number) -> list[Figure]:
     arguments.probability("risk", risk, strict=True)
     try:
         needed = analysis.oob_members_needed(rows, float(risk), draws=draws)
-    except ValueError:  # the input is valid, so no row is ever out of the bag
+    except ValueError:  # the input is valid, so no number within the limit is enough
         needed = None
     return [
         Figure("exclusion", "chance that a row is left out", left_out),

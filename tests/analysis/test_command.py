@@ -1,4 +1,7 @@
+import inspect
 import json
+import re
+import shlex
 import subprocess
 import sys
 from pathlib import Path
@@ -12,7 +15,7 @@ from analysis.__main__ import EXAMPLES, main
 @pytest.fixture
 def run(capsys):
     def run(line):
-        assert main(line.split()) == 0
+        assert main(shlex.split(line)) == 0
         return capsys.readouterr().out
 
     return run
@@ -38,10 +41,78 @@ def run(capsys):
         ("bootstrap --rows 1", "none"),
         ("holdout --errors 0 --rows 1 --delta 0.1", "0.9\n"),
         ("adaboost --errors 0.1 0.2", "0.48"),
+        ("variance --variance 1 --members 10 --correlation -5%", "  0.055\n"),
+        ("variance --variance 1 --members 10 --correlation -1/18", "1/20"),
+        ("variance --variance 1e308 --members 10 --correlation 0.5", "5.5e+307"),
+        ("variance --variance 10 --members 1e308 --correlation 1", "  10\n"),
+        ("adaboost --errors 0.1 0 --learning-rate 1e308", "  0\n"),
+        ("holdout --errors 999 --rows 1e10", "1.052577"),
     ],
 )
 def test_answers(run, line, expected):
     assert expected in run(line)
+
+
+@pytest.mark.parametrize(
+    ("line", "plain", "spellings"),
+    [
+        ("error --rate 0.4 --members", "10000", ["10,000", "10_000", "'10 000'", "1e4", "10000.0"]),
+        ("bootstrap --rows", "1000000", ["1,000,000", "1.000.000", "\"1'000'000\""]),
+        ("bootstrap --rows 10 --draws", "12", ["12.0", "+12", "012"]),
+        ("holdout --rows 10 --errors", "0", ["0%", "0.0", "0/10"]),
+        ("error --members 3 --rate", "0.25", ["25%", "'25 %'", ".25", "2.5E-1", "0.250"]),
+        ("error --members 3 --rate", "1/1000", ["'1 / 1000'", "1/1,000", "1/1e3"]),
+        ("variance --members 2 --variance", "1500.5", ["1,500.5", "'1 500.5'"]),
+        ("variance --members 2 --variance", "1.5", ["1.500"]),
+        (
+            "variance --members 2 --variance 1 --correlation",
+            "-0.05",
+            ["-5%", "-5e-2", "-.05", "\N{MINUS SIGN}5%"],
+        ),
+        (
+            "unequal --rates",
+            "0.1 0.2 0",
+            ["0.1,0.2,0", "'0.1,0.2 0'", "'[0.1, 0.2, 0]'", "'0.1;0.2;0'", "10 %, 20 %, 0"],
+        ),
+        ("adaboost --errors", "0 1", ["0, 1", "0.0,1", "0%,100%"]),
+        ("unequal --rates 0.1 0.2 --weights", "1 500", ["1,500"]),
+        ("plurality --members 3 --probabilities", "0 1", ["0,1"]),
+    ],
+)
+def test_spellings_with_one_reading(run, line, plain, spellings):
+    for spelling in spellings:
+        assert run(f"{line} {spelling}") == run(f"{line} {plain}"), spelling
+
+
+def refusal(capsys, words):
+    with pytest.raises(SystemExit) as stopped:
+        main(words)
+    out, err = capsys.readouterr()
+    assert (stopped.value.code, out, err.count("\n")) == (2, "", 1)
+    return err
+
+
+COUNTS = ["100%", "200 %", "1/1", "10/5", "10.000", "1.500"]
+LISTS = ["0,1 0,1 0,1", "0,1, 0,2", "0,1;0,2", "10,5% 20%", "1,000 2,000", "1 000 2 000", "0,05"]
+RATES = [*LISTS, "0,1", "0,25", "0,1%", "1,0e-3", "0,1,0,1"]
+AMBIGUOUS = {
+    **dict.fromkeys(["members", "rows", "classes", "true_class"], COUNTS),
+    **dict.fromkeys(["draws", "holdout errors"], (*COUNTS, "1.0", "1.")),
+    **dict.fromkeys(["weights", "probabilities"], LISTS),
+    **dict.fromkeys(["rates", "adaboost errors"], RATES),
+}
+
+
+@pytest.mark.parametrize(("command", "example"), EXAMPLES.items())
+def test_every_option_refuses_a_spelling_with_two_readings(capsys, command, example):
+    name = command.__name__
+    for option in inspect.signature(command).parameters:
+        flag = "--" + option.replace("_", "-")
+        others = re.sub(f"{flag} [^-]*", "", example).split()
+        for text in AMBIGUOUS.get(option) or AMBIGUOUS.get(f"{name} {option}", ["1,500"]):
+            assert re.search(
+                f"{flag}: '.+' is ambiguous", refusal(capsys, [name, *others, flag, text])
+            )
 
 
 def test_json_shows_both_rules_for_ties(run):
@@ -83,14 +154,15 @@ def test_help_gives_an_example_that_runs(run, capsys, command, example):
         ("unequal --rates 0.1 0.2 --weights 1", "one for each voter"),
         ("unequal --rates 0,1 0,1", "not both"),
         ("bootstrap --rows 10 --risk 2", "risk"),
+        ("unequal --rates 0.1 --rates 0.2", "given twice"),
+        ("unequal --rates 0.1 -5%", "between 0 and 1"),
+        ("error --members 3 --rate 1e-400", "range of a float"),
+        ("bootstrap --rows 1e999999999", "range of a float"),
+        ("error --members 3.00000000000000000001 --rate 0.1", "not a whole number"),
     ],
 )
 def test_bad_input_is_one_line_and_status_2(capsys, line, message):
-    with pytest.raises(SystemExit) as stopped:
-        main(line.split())
-    out, err = capsys.readouterr()
-    assert (stopped.value.code, out, err.count("\n")) == (2, "", 1)
-    assert message in err
+    assert message in refusal(capsys, shlex.split(line))
 
 
 def test_it_starts_without_the_heavy_packages():

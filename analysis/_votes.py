@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from analysis import _arguments as arguments
+from analysis import _regression
 from analysis._arguments import Floats
 
 MAX_CLASSES = 1_000
@@ -61,6 +62,7 @@ class Votes:
         weights: ArrayLike | None = None,
         classes: ArrayLike | None = None,
     ) -> None:
+        _regression.refuse_marked(votes)
         self.matrix, labels = as_array("votes", votes), as_array("y", y)
         labels = labels[:, 0] if labels.ndim == 2 and labels.shape[1] == 1 else labels
         self.inbag = None if inbag is None else arguments.inbag_counts(inbag)
@@ -121,8 +123,10 @@ class Votes:
         labels, dtype = known, np.min_scalar_type(len(self.matrix))
         _check_class_count(labels)
         counts, voters = np.zeros((len(labels), len(truth)), dtype), np.zeros(len(truth), dtype)
+        floats = False
         for counted, rows, cast in self.members():
             voters += counted
+            floats |= cast.size > 0 and cast.dtype.kind == "f"
             columns = np.searchsorted(labels, cast)
             if (labels.take(columns, mode="clip") != cast).any():
                 previous, labels = labels, np.union1d(labels, cast)
@@ -137,7 +141,11 @@ class Votes:
         if not voted.any():
             raise ValueError("no row is out of any bag: inbag must be 0 where a row was left out")
         if check_labels and self.classes is None:
-            _check_same_terms(labels[counts.any(axis=1)], known)
+            _regression.refuse_fractional(labels, known)
+            accuracy = counts[truth, np.arange(len(truth))].sum() / voters.sum()
+            _check_same_terms(labels[counts.any(axis=1)], known, accuracy)
+            if floats:
+                _regression.refuse_near_misses(counts, truth)
         weights = self.weights[voted]
         return Tally(counts.T[voted], truth[voted], weights / weights.sum())
 
@@ -177,22 +185,21 @@ def _labels(name: str, values: np.ndarray) -> np.ndarray:
 def _check_class_count(labels: np.ndarray) -> None:
     if len(labels) > MAX_CLASSES:
         raise ValueError(
-            f"votes and y hold more than the limit of {MAX_CLASSES:,} classes: they must be class "
-            "labels, not probabilities or regression values"
+            f"votes and y hold more than the limit of {MAX_CLASSES:,} classes. "
+            f"{_regression.LABELS_ONLY}"
         )
 
 
-def _check_same_terms(voted: np.ndarray, known: np.ndarray) -> None:
+def _check_same_terms(voted: np.ndarray, known: np.ndarray, accuracy: float) -> None:
     """A class that y lacks can get votes, but some patterns mean that the codings differ."""
     stray, unvoted = np.setdiff1d(voted, known), np.setdiff1d(known, voted)
     if not stray.size:
         return
     clash = f"votes hold {stray[:5].tolist()}, which y (labels {known[:5].tolist()}) never does."
     if known.dtype.kind in "biuf":
-        if (stray % 1 != 0).any() and (known % 1 == 0).all():
-            raise ValueError(f"{clash} Votes must be class labels, not probabilities")
         like_indices = np.isin(voted, np.arange(max(len(known), len(voted)))).all()
-        if like_indices and unvoted.size and len(known) > 1:
+        worse_than_guessing = accuracy * len(voted) < 1
+        if like_indices and (unvoted.size or worse_than_guessing) and len(known) > 1:
             raise ValueError(
                 f"{clash} {_INDEX_CURE}. If the labels really are 0..K-1, pass classes=range(K)"
             )

@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from analysis import _arguments as arguments
+from analysis import _regression
 from analysis._report import table
 from analysis._votes import Votes, as_array
 
@@ -74,6 +75,7 @@ def bias_variance(
     stack = stack.reshape(len(stack), -1, len(truth))
     row_weights = arguments.weights_for(weights, len(truth), "row")
     if loss == "zero_one":
+        _regression.refuse_marked(predictions)
         return _zero_one(stack, truth, row_weights, classes)
     if classes is not None:
         raise ValueError("classes applies only to loss='zero_one'")

@@ -18,6 +18,10 @@ from analysis.voting import ensemble_error, error_floor, smallest_odd
 MAX_ADVISED_MEMBERS = 100_001
 
 _FEWEST_TO_FIT = 7  # a shorter curve has too few odd sizes to show how it levels off
+_ORIGIN_UNKNOWN = (
+    "If these are training rows, none of this holds for new ones: pass inbag. "
+    "If they are not, pass held_out=True."
+)
 
 
 @dataclass(frozen=True)
@@ -37,12 +41,13 @@ class Diagnosis:
         independent_error: The binomial error of T such members. Two classes only.
         correlated_error: The beta-binomial error at that correlation. Two classes only.
         observed_error: The error of the votes that count.
-        predicted_error: The estimate for all T members on new rows. On held-out rows it is the
-            observed error; out of bag, the measured curve is extended to T.
+        predicted_error: The error of all T members. Out of bag, the measured curve is extended
+            to T. Otherwise it is the observed error, which speaks for new rows only if these are.
         floor: The limit of that extension as members are added. It is an estimate, not a bound.
         members_needed: The smallest odd size whose error is at most `floor + tolerance`.
         tolerance: As passed to `diagnose`.
         curve: The result of `error_curve`.
+        held_out: Whether the caller said that no member was fitted on these rows.
     """
 
     members: int
@@ -60,9 +65,14 @@ class Diagnosis:
     members_needed: int | None
     tolerance: float
     curve: Floats = field(repr=False, compare=False)
+    held_out: bool = False
 
     def __str__(self) -> str:
-        source = f"out of bag, {self.voters_per_row:.0f} a row" if self.out_of_bag else "held out"
+        source, caution = "held out", ""
+        if self.out_of_bag:
+            source = f"out of bag, {self.voters_per_row:.0f} a row"
+        elif not self.held_out:
+            source, caution = "origin not stated", _ORIGIN_UNKNOWN
         correlation = None if self.correlation is None else f"{self.correlation:.3f}"
         predicted = self.predicted_error if self.out_of_bag else None
         figures = {
@@ -79,7 +89,7 @@ class Diagnosis:
                 f"Hard votes of {self.members:,} members on {self.rows:,} rows ({source}), "
                 f"{self.n_classes} classes",
                 table([(name, value) for name, value in figures.items() if value is not None]),
-                *filter(None, [self._cause(), self._advice()]),
+                *filter(None, [self._cause(), self._advice(), caution]),
             ]
         )
 
@@ -115,6 +125,7 @@ def diagnose(
     y: ArrayLike,
     *,
     inbag: ArrayLike | None = None,
+    held_out: bool = False,
     weights: ArrayLike | None = None,
     classes: ArrayLike | None = None,
     tolerance: float = 0.001,
@@ -126,6 +137,8 @@ def diagnose(
         votes: (T, n) labels predicted by each of up to 20,000 members.
         y: (n,) true labels.
         inbag: (T, n) draw counts, if these are the training rows. Only out-of-bag votes then count.
+        held_out: Say that no member was fitted on these rows. With neither this nor `inbag`, the
+            report says that its figures may not hold for new rows.
         weights: (n,) row weights. A row of weight 0 is ignored, whatever it holds.
         classes: If the votes are class indices, as from the trees of a scikit-learn forest, the
             label of each index.
@@ -146,6 +159,8 @@ def diagnose(
     tolerance = arguments.single(
         "tolerance", arguments.probability("tolerance", tolerance, strict=True)
     )
+    if held_out and inbag is not None:
+        raise ValueError("pass inbag for training rows or held_out=True for others, not both")
     checked = Votes(votes, y, inbag, weights, classes)
     tally, T = checked_tally(checked), len(checked.matrix)
     curve = measure_curve(tally, seed)
@@ -176,6 +191,7 @@ def diagnose(
         members_needed=_members_needed(trend, curve, tolerance) if trend else None,
         tolerance=tolerance,
         curve=curve,
+        held_out=held_out,
     )
 
 

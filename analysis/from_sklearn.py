@@ -1,33 +1,54 @@
-"""Read votes and bags from scikit-learn's forests and bagging, without importing it."""
+"""Read votes and bags from scikit-learn's forests and bagging."""
 
 from typing import Any
 
 import numpy as np
-import scipy
 
 from analysis import _arguments as arguments
+from analysis._regression import RegressionValues
 
 
 def votes_from_sklearn(ensemble: Any, X: Any) -> np.ndarray:
     """Each member's predictions as a (T, n) array, in the labels that the ensemble was fitted on.
 
     The members themselves predict class indices, and in bagging each sees its own columns.
+    Float labels come back as integers, which sets them apart from a regressor's values. Those
+    suit `bias_variance(loss="squared")`, and whatever counts votes refuses them.
 
     Args:
         ensemble: A fitted random forest, extra trees or bagging estimator with one output.
         X: The rows to predict, as the ensemble takes them.
     """
     _check_ensemble(ensemble)
-    names = getattr(ensemble, "feature_names_in_", None)
-    if names is not None and hasattr(X, "columns") and list(X.columns) != list(names):
+    names = list(getattr(ensemble, "feature_names_in_", []))
+    if names and list(getattr(X, "column_names", getattr(X, "columns", names))) != names:
         raise ValueError("X must have the columns that the ensemble was fitted on, in that order")
-    X = X.tocsr() if scipy.sparse.issparse(X) else np.asarray(X)
-    if X.shape[1:] != (ensemble.n_features_in_,):
+    categorical = getattr(ensemble, "is_categorical_", None) is not None
+    outputs = np.stack(_leaf_outputs(ensemble, X) if categorical else _predictions(ensemble, X))
+    if not hasattr(ensemble, "classes_"):
+        return outputs.view(RegressionValues)
+    labels = ensemble.classes_
+    if labels.dtype.kind == "f":  # scikit-learn admits only whole ones
+        labels = labels.astype(np.int64)
+    return labels[outputs.astype(np.intp)]
+
+
+def _predictions(ensemble: Any, X: Any) -> list[np.ndarray]:
+    from sklearn.utils import check_array
+
+    X = check_array(X, accept_sparse="csr", dtype=None, ensure_all_finite=False)
+    if X.shape[1] != ensemble.n_features_in_:
         raise ValueError(f"X must have shape (rows, {ensemble.n_features_in_}), got {X.shape}")
     members = ensemble.estimators_
     columns = getattr(ensemble, "estimators_features_", [slice(None)] * len(members))
-    votes = np.stack([m.predict(X[:, c]) for m, c in zip(members, columns, strict=True)])
-    return ensemble.classes_[votes.astype(np.intp)] if hasattr(ensemble, "classes_") else votes
+    return [member.predict(X[:, c]) for member, c in zip(members, columns, strict=True)]
+
+
+def _leaf_outputs(forest: Any, X: Any) -> list[np.ndarray]:
+    """Only the forest can encode categories, so it finds the leaves for its trees."""
+    values = (member.tree_.value[:, 0] for member in forest.estimators_)
+    outputs = (v.argmax(axis=1) if hasattr(forest, "classes_") else v[:, 0] for v in values)
+    return [output[leaves] for output, leaves in zip(outputs, forest.apply(X).T, strict=True)]
 
 
 def inbag_from_sklearn(ensemble: Any, n: int) -> np.ndarray:
@@ -46,7 +67,16 @@ def inbag_from_sklearn(ensemble: Any, n: int) -> np.ndarray:
     fitted = getattr(ensemble, "_n_samples", n)
     if n != fitted or max(sample.max() for sample in samples) >= n:
         raise ValueError(f"n must be the number of rows that the ensemble was fitted on, got {n}")
-    return np.stack([np.bincount(sample, minlength=n).astype(np.int32) for sample in samples])
+    inbag = np.stack([np.bincount(sample, minlength=n).astype(np.int32) for sample in samples])
+    # A forest draws its bags again from its latest settings, which its trees may not have had.
+    if ensemble.bootstrap and not hasattr(ensemble, "estimators_features_"):
+        seen = [member.tree_.n_node_samples[0] for member in ensemble.estimators_]
+        if (np.count_nonzero(inbag, axis=1) != seen).any():
+            raise ValueError(
+                "this forest's rows, weights or max_samples changed after some trees were grown, "
+                "so their bags are lost: fit it in one call"
+            )
+    return inbag
 
 
 def _check_ensemble(ensemble: Any) -> None:

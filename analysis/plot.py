@@ -76,7 +76,8 @@ def error_against_members(diagnosis: Diagnosis, *, ax: "Axes | None" = None) -> 
     ax, T, r = _axes(ax), diagnosis.members, diagnosis.member_error
     # Odd sizes only: with two classes an even size repeats the one before, and draws a staircase.
     measured = np.arange(1, len(diagnosis.curve) + 1, 2)
-    label = "measured out of bag" if diagnosis.out_of_bag else "measured"
+    rows = "held-out rows" if diagnosis.held_out else "the rows given"
+    label = "measured out of bag" if diagnosis.out_of_bag else f"measured on {rows}"
     ax.plot(measured, diagnosis.curve[measured - 1], color="C0", linewidth=2.5, label=label)
     sizes = np.unique(2 * np.geomspace(1, (T + 1) // 2, 100).round() - 1)
     if diagnosis.correlated_error is not None:

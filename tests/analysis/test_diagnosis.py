@@ -96,6 +96,22 @@ def test_many_classes_get_no_two_class_figure():
     assert str(report).startswith("Hard votes")
 
 
+def test_rows_are_called_held_out_only_if_the_caller_says_so():
+    votes, y, _ = beta_votes(9, 50)
+    untold, told = an.diagnose(votes, y), an.diagnose(votes, y, held_out=True)
+    bagged = an.diagnose(votes, y, inbag=np.eye(9, 50))
+    assert [report.held_out for report in (untold, told, bagged)] == [False, True, False]
+    assert ["held out" in str(report) for report in (untold, told, bagged)] == [False, True, False]
+    assert ["pass inbag" in str(report) for report in (untold, told, bagged)] == [
+        True,
+        False,
+        False,
+    ]
+    assert untold.observed_error == told.observed_error
+    with pytest.raises(ValueError, match="not both"):
+        an.diagnose(votes, y, inbag=np.eye(9, 50), held_out=True)
+
+
 def test_degenerate_ensembles():
     y = np.array([0, 1, 1, 0])
     perfect, clones, alone = (an.diagnose(v, y) for v in ([y] * 9, [[0, 1, 1, 1]] * 9, [[0] * 4]))
@@ -153,6 +169,7 @@ def test_weights_mask_and_repeat_rows():
         ([[0, 1], [1, 1]], [1, 2], {}, "class indices"),
         ([[0, 1], [1, 1]], [-1, 1], {}, "class indices"),
         ([[0, 1], [1, 2]], [1, 3], {}, "class indices"),
+        ([[0, 1, 1], [0, 2, 1]], [1, 2, 2], {}, "class indices"),
         ([[0, 1], [1, -1]], [0, 1], {}, "-1 marks"),
         ([["A", "B"]], ["a", "b"], {}, "same labels"),
         ([[0.2, 1.0]], [0, 1], {}, "not probabilities"),

@@ -33,6 +33,12 @@ def test_formulas_are_drawn_for_two_classes_only(ax, K, formulas):
     assert sum(line.get_label().startswith("formula") for line in ax.lines) == formulas
 
 
+@pytest.mark.parametrize("held_out", [False, True])
+def test_the_legend_claims_held_out_rows_only_if_told(ax, held_out):
+    an.plot.error_against_members(an.diagnose([[0, 1]] * 3, [0, 0], held_out=held_out), ax=ax)
+    assert ("held-out" in ax.lines[0].get_label()) == held_out
+
+
 def test_exclusion_against_rows(ax):
     assert an.plot.exclusion_against_rows(50, ax=ax) is ax
     n, chance = ax.lines[0].get_data()

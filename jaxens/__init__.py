@@ -1,6 +1,6 @@
 """Forests, bagging, AdaBoost and softmax regression as pure JAX functions."""
 
-from jaxens import linear
+from jaxens import execution, linear
 from jaxens.ensembles.adaboost import adaboost
 from jaxens.ensembles.bagging import bagging
 from jaxens.ensembles.members import (
@@ -69,4 +69,5 @@ def from_sklearn(estimator: object) -> Model:
     """
     from jaxens.sklearn.convert import convert  # scikit-learn is optional, and slow to import.
 
+    execution.refuse_after_fork()
     return convert(estimator)

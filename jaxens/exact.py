@@ -1,5 +1,9 @@
-"""Sums of real numbers in integer arithmetic, which no order of rows or devices can change."""
+"""Sums of real numbers that are centred, or in integers, which no order of rows can change."""
 
+import functools
+from typing import Any, NamedTuple
+
+import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
@@ -7,6 +11,45 @@ from jaxens.arrays import add, total
 from jaxens.learner import Task
 
 FULL_SCALE = 2**30
+
+
+class RunningMean(NamedTuple):
+    """A mean of the values so far, held in two parts so that no sum outgrows their precision.
+
+    Attributes:
+        centre: The mean, roughly.
+        rest: Half of what that misses. Halves of any two floats can be subtracted.
+        size: How many values there were.
+    """
+
+    centre: Array
+    rest: Array
+    size: Array
+
+    @classmethod
+    def empty(cls, zeros: Array) -> "RunningMean":
+        """Start means of some shape."""
+        return cls(zeros, zeros, zeros)
+
+    def add(self, values: Array, counted: Array) -> "RunningMean":
+        """Take in those of the values along a leading axis that are counted."""
+        size = self.size + counted.sum(axis=0, dtype=values.dtype)
+        share = 1 / jnp.maximum(size, 1)
+        earlier = self.size * share
+
+        def part(centre: Array) -> Array:
+            halves = jnp.where(counted, values / 2 - centre[None] / 2, 0)
+            return (halves * share[None]).sum(axis=0)
+
+        step = self.rest * earlier + part(self.centre)
+        centre = lax.stop_gradient(self.centre + step + step)
+        rest = (self.rest + (self.centre / 2 - centre / 2)) * earlier + part(centre)
+        return RunningMean(centre, rest, size)
+
+    @property
+    def value(self) -> Array:
+        """The mean, or 0 of no values."""
+        return self.centre + 2 * self.rest
 
 
 def exponent_above(value: Array) -> Array:
@@ -38,6 +81,7 @@ def _headroom(count: Array) -> Array:
     return (1 << (lax.clz(jnp.maximum(count, 1) - 1) - 2)).astype(jnp.float32)
 
 
+@functools.partial(jax.custom_jvp, nondiff_argnums=(2, 3))
 def segment_sums(shares: Array, segments: Array, n_segments: int, task: Task) -> Array:
     """Sum values in [0, 1] by segment, each rounded to 30 bits (60 in float64)."""
     wide = shares.dtype == jnp.float64
@@ -53,6 +97,12 @@ def segment_sums(shares: Array, segments: Array, n_segments: int, task: Task) ->
         carry += task.total(add(jnp.zeros(n_segments, word), segments, digit))
         fraction, carry = fraction | (carry & mask) << shift, carry >> width
     return carry.astype(shares.dtype) + fraction.astype(shares.dtype) * 2.0**-bits
+
+
+@segment_sums.defjvp
+def _sum_changes(n_segments: int, task: Task, primals: Any, tangents: Any) -> tuple[Array, Array]:
+    changes = jax.ops.segment_sum(tangents[0], primals[1], n_segments)
+    return segment_sums(*primals, n_segments, task), task.total(changes)
 
 
 def unit_interval(values: Array, low: Array, high: Array) -> Array:

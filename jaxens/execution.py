@@ -23,11 +23,41 @@ Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 _most_threads: ContextVar[int | None] = ContextVar("most_threads", default=None)
+_first_process: list[int] = []
 
 
 def is_traced(values: Any) -> bool:
     """Tell whether any array in a pytree is a tracer."""
     return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(values))
+
+
+def is_key(array: Any) -> bool:
+    """Tell whether an array holds typed random keys, which NumPy cannot."""
+    return isinstance(array, Array) and jnp.issubdtype(array.dtype, jax.dtypes.prng_key)
+
+
+def through_key_data(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Let a function that moves or joins NumPy arrays take random keys too."""
+
+    def moved(*arrays: Any) -> Any:
+        if not is_key(arrays[0]):
+            return function(*arrays)
+        words = function(*map(jax.random.key_data, arrays))
+        return jax.random.wrap_key_data(words, impl=jax.random.key_impl(arrays[0]))
+
+    return moved
+
+
+def refuse_after_fork() -> None:
+    """Raise in a child that was forked after JAX started its threads, as it would wait for them."""
+    if not _first_process:
+        _first_process.append(os.getpid())
+    if _first_process[0] != os.getpid():
+        raise RuntimeError(
+            "this process was forked from one that had used JAX, which would hang here; start it "
+            "with multiprocessing.get_context('spawn'), use threads, or load the model after "
+            "the fork"
+        )
 
 
 @jax.jit
@@ -147,13 +177,12 @@ def map_blocks(function: Callable[[Any], Any], items: Any, block: int) -> Any:
         return function(items)
     n_blocks = -(-count // block)
     block = -(-count // n_blocks)
-    blocks = jax.tree.map(
-        lambda a: jnp.pad(
-            a, [(0, n_blocks * block - count)] + [(0, 0)] * (a.ndim - 1), "edge"
-        ).reshape(n_blocks, block, *a.shape[1:]),
-        items,
-    )
-    results = lax.map(function, blocks)
+
+    def in_blocks(array: Array) -> Array:
+        repeats = jnp.broadcast_to(array[-1:], (n_blocks * block - count, *array.shape[1:]))
+        return jnp.concatenate([array, repeats]).reshape(n_blocks, block, *array.shape[1:])
+
+    results = lax.map(function, jax.tree.map(in_blocks, items))
     return jax.tree.map(lambda a: a.reshape(n_blocks * block, *a.shape[2:])[:count], results)
 
 

@@ -15,7 +15,7 @@ from jaxens.ensembles.bagging import Bagging
 from jaxens.learner import Learner, Model, Signature, Task
 from jaxens.progress import Progress
 from jaxens.sharding import WHOLE, MeshTask
-from jaxens.status import Fault, first_fault, raise_for
+from jaxens.status import Fault, check, either, first_fault, raise_for
 
 
 def fit(
@@ -83,6 +83,7 @@ def fit_without_warning(
     """Do as `fit` does, and hand back its warning, so that no caller needs a warnings filter."""
     if not isinstance(learner, Learner):
         raise TypeError(f"learner must be one such as jaxens.random_forest(), not {learner!r}")
+    execution.refuse_after_fork()
     key = inputs.random_key(key)
     plain = not execution.is_staging((learner, key, X, y, weights))
     names = inputs.column_names(X)
@@ -117,7 +118,7 @@ def fit_without_warning(
             model = _fit_on_mesh(learner, key, table, task, Progress(progress))
         else:
             model = _fit_plain(learner, key, table, task, Progress(progress))
-    return model.replace(signature=signature), model.caveat()
+    return check(model).replace(signature=signature), model.caveat()
 
 
 def _read(
@@ -167,7 +168,7 @@ def _fit_plain(learner: Learner, key: Array, table: Any, task: Task, progress: P
     status, X, y, weights = _admit(learner, jax.device_put(X), y, weights, task)
     raise_for(status)
     features = learner.prepare(X, weights, task)
-    return learner.fit_plain(key, features, y, weights, task, progress).replace(status=status)
+    return _stamp(learner.fit_plain(key, features, y, weights, task, progress), status)
 
 
 def _fit_on_mesh(
@@ -182,7 +183,7 @@ def _fit_on_mesh(
     else:
         model = sharding.run(_fit_own, task.mesh, specs, WHOLE, (learner, task, key), stowed)
         model = jax.device_put(stacks.to_host(model))
-    return model.replace(status=jax.device_put(np.asarray(status)))
+    return _stamp(model, jax.device_put(np.asarray(status)))
 
 
 def _prepare_own(settled: tuple[Learner, Task], table: tuple[Array, Array, Array]) -> Any:
@@ -211,7 +212,13 @@ def _fit_traced(
 ) -> Model:
     status, X, y, weights = _admit(learner, X, y, weights, task)
     features = learner.prepare(X, weights, task)
-    return learner.fit(key, features, y, weights, task).replace(status=status)
+    return _stamp(learner.fit(key, features, y, weights, task), status)
+
+
+def _stamp(model: Model, status: Array) -> Model:
+    """Give a model the status of its data or, if that is sound, of the fits inside it."""
+    inner = stacks.recorded_fault(model)
+    return model.replace(status=status if inner is None else jnp.where(status == 0, inner, status))
 
 
 def _admit(
@@ -245,5 +252,5 @@ def _screen(
         listed = np.isin(np.arange(task.n_features), task.categorical)
         no_code = (task.n_levels <= X) | (jnp.floor(X) < X)
         found[Fault.CATEGORY] = anywhere(live[:, None] & no_code) & listed
-    found |= learner.faults(task.total(jnp.sum(live, dtype=jnp.int32)))
+    found = either(found, learner.faults(task.total(jnp.sum(live, dtype=jnp.int32))))
     return first_fault(found), finite, y, weights

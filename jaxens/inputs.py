@@ -9,7 +9,7 @@ import numpy as np
 from jax import Array
 
 from jaxens import settings
-from jaxens.execution import is_traced
+from jaxens.execution import is_key, is_traced
 from jaxens.precision import floats as floats
 from jaxens.status import Fault, raise_for
 
@@ -79,7 +79,7 @@ def random_key(key: Any) -> Array:
     """Return a typed key, given one in either style."""
     if getattr(key, "dtype", None) == np.uint32 and key.ndim == 1:
         return jax.random.wrap_key_data(key)
-    if isinstance(key, Array) and jnp.issubdtype(key.dtype, jax.dtypes.prng_key) and not key.ndim:
+    if is_key(key) and not key.ndim:
         return key
     raise TypeError("key must be one JAX random key, such as jax.random.key(0)")
 

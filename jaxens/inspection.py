@@ -10,7 +10,8 @@ from jax import Array, lax
 from jax.typing import ArrayLike
 
 from jaxens import execution, inputs, prediction, settings
-from jaxens.status import Fault, check, ok, raise_for
+from jaxens.precision import standard_promotion
+from jaxens.status import Fault, blank_unless, check, ok, raise_for
 
 Metric = Callable[[Array, Array], Array]
 
@@ -20,10 +21,12 @@ def describe(model: Any, feature_names: Sequence[str] | None = None) -> str:
 
     Args:
         model: A fitted model.
-        feature_names: A name for each column; x0, x1 and so on by default.
+        feature_names: A name for each column. By default a frame's own, or x0, x1 and so on.
     """
-    width = check(model).signature.n_features
-    names = [f"x{j}" for j in range(width)] if feature_names is None else list(feature_names)
+    signature = check(prediction.one_model(model)).signature
+    width = signature.n_features
+    default = signature.names or (f"x{j}" for j in range(width))
+    names = list(default if feature_names is None else feature_names)
     if len(names) != width:
         raise ValueError(f"the model has {width} columns, but there are {len(names)} feature_names")
     return jax.device_get(model).describe([str(name) for name in names])
@@ -34,18 +37,38 @@ def feature_importances(model: Any) -> Array:
 
     They are all 0 if no tree has a split that gains anything. Columns with many distinct values
     score too high; `permutation_importances` on held-out rows has no such bias.
+
+    Raises:
+        TypeError: If they are differentiated, through a fit or by the model.
     """
-    if not execution.is_traced(model):
+    if not execution.is_traced(prediction.one_model(model)):
         check(model)
-    gains = model.importances()
-    return jnp.where(ok(model), gains / jnp.where(gains.any(), gains.sum(), 1), jnp.nan)
+    return _shares(_without_derivative(model.importances(), model), ok(model))
 
 
+@jax.jit
+def _shares(gains: Array, valid: Array) -> Array:
+    return blank_unless(valid, gains / jnp.where(gains.any(), gains.sum(), 1))
+
+
+@jax.custom_jvp
+def _without_derivative(gains: Array, model: Any) -> Array:
+    return gains
+
+
+@_without_derivative.defjvp
+def _refuse_derivative(primals: Any, tangents: Any) -> Any:
+    # Gains are summed in integers, whose derivative of 0 would be a false one.
+    raise TypeError("feature_importances has no derivative; pass it jax.lax.stop_gradient(model)")
+
+
+@standard_promotion()
 def accuracy(y: Array, predicted: Array) -> Array:
     """Return the share of right labels."""
     return jnp.mean(y == predicted)
 
 
+@standard_promotion()
 def negative_squared_error(y: Array, predicted: Array) -> Array:
     """Return minus the mean squared error."""
     return -jnp.mean(jnp.square(y - predicted))
@@ -71,14 +94,15 @@ def permutation_importances(
             default is accuracy, or minus the mean squared error in regression.
         n_repeats: How many shuffles to average.
     """
-    rows = prediction.read_rows(model, inputs.table(X))
+    rows = inputs.table(prediction.read_rows(model, X))
     targets = inputs.per_row("y", y, len(rows))
     regression = prediction.is_regression(model)
     metric = metric or (negative_squared_error if regression else accuracy)
     keys = jax.random.split(inputs.random_key(key), settings.whole("n_repeats", n_repeats))
     orders = jax.vmap(lambda one: jax.random.permutation(one, len(rows)))(keys)
     baseline = metric(targets, prediction.predict(model, rows))
-    score = functools.partial(_shuffled_score, metric, model, jnp.asarray(rows), targets, orders)
+    rows = jax.device_put(rows)
+    score = functools.partial(_shuffled_score, metric, model, rows, targets, orders)
     if execution.is_traced(baseline) or execution.is_traced(orders):
         return jnp.where(ok(model), baseline - lax.map(score, jnp.arange(rows.shape[1])), jnp.nan)
     n_classes = None if regression else jax.eval_shape(model.outputs, rows).shape[1]

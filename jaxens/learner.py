@@ -79,6 +79,11 @@ def likeliest(probabilities: Array) -> Array:
     return jnp.where(jnp.isnan(probabilities).any(axis=-1), -1, labels)
 
 
+def as_votes(labels: Array, n_classes: int, dtype: Any) -> Array:
+    """Return a 1 for each label's class and 0 for the others, or NaN for the label -1."""
+    return jnp.where(labels[..., None] < 0, jnp.nan, jax.nn.one_hot(labels, n_classes, dtype=dtype))
+
+
 class Model(Record):
     """A fitted model: a frozen dataclass of arrays. Subclass it and define `outputs`.
 
@@ -104,6 +109,10 @@ class Model(Record):
 
     def tally(self, X: Array, say: Array, hard: bool) -> Array | None:
         """Optional: a fast sum of stacked models' outputs (or votes), each times its say."""
+        return None
+
+    def average(self, X: Array) -> Array | None:
+        """Optional: a fast mean of stacked models' real values, exact whatever their offset."""
         return None
 
     def for_prediction(self) -> Self:

@@ -76,7 +76,9 @@ def blurred_columns(X: np.ndarray, live: Any, dtype: Any = np.float32) -> np.nda
         if X.dtype.kind == "f" and suspect.any():
             suspect &= ((X.astype(dtype) != X) & ~np.isnan(X)).any(axis=0)
         for column in np.flatnonzero(suspect):
-            flags[column] = _is_blurred(np.sort(X[:, column]), dtype, whole_limit)
+            ordered = np.sort(X[:, column])
+            distinct = np.append(ordered[:1], ordered[1:][ordered[1:] > ordered[:-1]])
+            flags[column] = _is_blurred(distinct, dtype, whole_limit)
     return flags
 
 
@@ -91,7 +93,7 @@ def _spread_out(X: np.ndarray, dtype: Any) -> np.ndarray:
 def _is_blurred(ordered: np.ndarray, dtype: Any, whole_limit: float) -> bool:
     size, kept = np.abs(ordered[1:].astype(float)), ordered.astype(dtype)
     # Steps within float64's own rounding, as from 0.3 to 0.1 + 0.2, are no information.
-    steps = np.diff(ordered) > 1e-15 * size if ordered.dtype.kind == "f" else np.diff(ordered) != 0
+    steps = (np.diff(ordered) > 1e-15 * size) | (ordered.dtype.kind != "f")
     merged = (kept[1:] == kept[:-1]) | (np.abs(kept[1:]) + np.abs(kept[:-1]) < np.finfo(dtype).tiny)
     lost, large = steps & merged, size > whole_limit
     few_left = steps.sum() - lost.sum() < ENOUGH_VALUES

@@ -14,7 +14,7 @@ from jax.typing import ArrayLike
 from jaxens import execution, inputs, sharding
 from jaxens.learner import Model, likeliest
 from jaxens.records import Record, static
-from jaxens.status import COLUMN_SHIFT, Fault, check, raise_for
+from jaxens.status import COLUMN_SHIFT, Fault, blank_unless, check, raise_for
 
 ROWS_PER_CALL = 2**14
 
@@ -59,12 +59,23 @@ def _labels(model: Model, X: Array) -> Array:
     return likeliest(model.outputs(X))
 
 
-def read_rows(model: Any, X: Any) -> Any:
-    """Return X in the working precision, after checking that it suits the model."""
+def one_model(model: Any) -> Any:
+    """Return a model, after checking that it is a single one, and that this process can use it."""
     if not hasattr(model, "outputs"):
         raise TypeError(f"expected a model from jaxens.fit, not a {type(model).__name__}")
-    X = inputs.floats(inputs.numbers("X", X))
-    signature = getattr(model, "signature", None)
+    if getattr(getattr(model, "status", None), "ndim", 0):
+        raise ValueError(
+            "this is a stack of models; map over it with jax.vmap, or pick one with "
+            "jax.tree.map(lambda leaf: leaf[0], stack)"
+        )
+    execution.refuse_after_fork()
+    return model
+
+
+def read_rows(model: Any, X: Any) -> Any:
+    """Return X in the working precision, after checking that it suits the model."""
+    signature = getattr(one_model(model), "signature", None)
+    names, X = inputs.column_names(X), inputs.floats(inputs.numbers("X", X))
     width = signature.n_features if signature else getattr(model, "n_features", None)
     if X.ndim not in (1, 2) or width not in (None, X.shape[-1]):
         raise ValueError(
@@ -73,8 +84,12 @@ def read_rows(model: Any, X: Any) -> Any:
         )
     if signature and signature.float64 and not jax.enable_x64.value:
         raise ValueError("the model was fitted in float64; turn on jax_enable_x64 to use it")
-    if getattr(getattr(model, "status", None), "ndim", 0):
-        raise ValueError("this is a stack of models; map over it with jax.vmap")
+    if signature and signature.names and names and names != signature.names:
+        found, wanted = next(p for p in zip(names, signature.names, strict=True) if p[0] != p[1])
+        raise ValueError(
+            f"X has the column {found!r} where the fit had {wanted!r}; they must be the same and "
+            "in the same order, as in X[list(model.signature.names)]"
+        )
     return X
 
 
@@ -175,6 +190,5 @@ def _apply_traced(
     valid = jnp.isfinite(X).all(axis=1) if finite_only else jnp.ones(X.shape[:1], bool)
     if getattr(model, "status", None) is not None:
         valid &= model.status == 0
-    blank = jnp.nan if jnp.issubdtype(result.dtype, jnp.floating) else -1
-    result = jnp.where(jnp.expand_dims(valid, range(1, result.ndim)), result, blank)
+    result = blank_unless(jnp.expand_dims(valid, range(1, result.ndim)), result)
     return jnp.moveaxis(result, 0, row_axis)

@@ -44,9 +44,15 @@ MESSAGES = {
     ),
     Fault.SETTING: "a numeric setting, such as l2 or learning_rate, is negative or not finite",
     Fault.TOO_FEW_ROWS: (
-        "max_samples exceeds the number of rows of positive weight; lower it or use replace=True"
+        "max_samples exceeds the number of rows of positive weight, which for a member are those "
+        "of its own bag; lower it or use replace=True"
     ),
 }
+
+
+def either(first: dict[Fault, Array], second: dict[Fault, Array]) -> dict[Fault, Array]:
+    """Join two sets of flags, so that a clear one does not hide a set one."""
+    return first | {fault: flag | first.get(fault, False) for fault, flag in second.items()}
 
 
 def first_fault(found: dict[Fault, Array]) -> Array:
@@ -56,6 +62,13 @@ def first_fault(found: dict[Fault, Array]) -> Array:
         column = jnp.argmax(flags).astype(jnp.int32)
         status = jnp.where(jnp.any(flags), (column << COLUMN_SHIFT) + int(fault), status)
     return status
+
+
+def blank_unless(valid: Array, result: Array) -> Array:
+    """Turn what is not valid into NaN, its gradient too, or into the label -1."""
+    if jnp.issubdtype(result.dtype, jnp.floating):
+        return result * jnp.where(valid, 1, jnp.nan).astype(result.dtype)
+    return jnp.where(valid, result, -1)
 
 
 def raise_for(status: Any) -> None:

@@ -86,3 +86,21 @@ class TinyNetwork(je.Learner):
             return (optax.apply_updates(state[0], updates), moments), None
 
         return jax.lax.scan(step, (model, optimizer.init(model)), length=30)[0][0]
+
+
+class Nearest(je.Model):
+    key: jax.Array
+    limit: jax.Array
+
+    def outputs(self, X):
+        noise = jax.random.normal(self.key, (1, CLASSES)) / 2
+        return jnp.where(X[:, 3:] < self.limit, jax.nn.softmax(X[:, :CLASSES] + noise), jnp.nan)
+
+
+class Guesser(je.Learner):
+    """Its model keeps a random key, and gives NaN past a limit on the last column."""
+
+    limit: float = 99.0
+
+    def fit(self, key, X, y, weights, task):
+        return Nearest(key, jnp.asarray(self.limit))

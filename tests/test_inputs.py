@@ -3,6 +3,9 @@
 import jax
 import jax.numpy as jnp
 import numpy as np
+import pandas as pd
+import polars as pl
+import pyarrow as pa
 import pytest
 import scipy.sparse
 
@@ -159,3 +162,30 @@ def test_one_row_is_checked_like_many():
     failed = jax.jit(lambda w: je.fit(TinyNetwork(), KEY, X, Y, weights=w))(np.zeros(len(Y)))
     with pytest.raises(ValueError, match="all weights are zero"):
         je.predict(failed, X[:1])
+
+
+@pytest.mark.parametrize("make", [pd.DataFrame, pl.DataFrame, pa.table])
+def test_a_frame_must_have_the_columns_of_the_fit(make, tmp_path):
+    def frame(names):
+        return make({name: X[:, "abcd".find(name)] for name in names})
+
+    je.save(je.fit(je.stump_forest(4), KEY, frame("abcd"), Y), tmp_path / "model")
+    model = je.load(tmp_path / "model")
+    np.testing.assert_array_equal(je.predict(model, frame("abcd")), je.predict(model, X))
+    assert "if x" not in je.describe(model)
+    calls = [je.predict, je.predict_proba, je.member_predictions, je.oob_predict]
+    for call in [*calls, lambda model, X: je.permutation_importances(model, KEY, X, Y)]:
+        with pytest.raises(ValueError, match="column 'd' where the fit had 'a'"):
+            call(model, frame("dcba"))
+    with pytest.raises(ValueError, match="column 'e' where the fit had 'd'"):
+        je.predict(model, frame("abce"))
+
+
+def test_one_row_of_a_frame_and_numbered_columns_are_checked_too():
+    named, numbered = pd.DataFrame(X, columns=list("abcd")), pd.DataFrame(X)
+    model = je.fit(STUMP, KEY, named, Y)
+    assert je.predict(model, named.iloc[0]) == je.predict(model, pd.Series(X[0]))
+    with pytest.raises(ValueError, match="same order"):
+        je.predict(model, named.iloc[0, ::-1])
+    with pytest.raises(ValueError, match="same order"):
+        je.predict(je.fit(STUMP, KEY, numbered, Y), numbered.iloc[:, ::-1])

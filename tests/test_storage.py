@@ -167,6 +167,29 @@ def test_labels_of_any_plain_type_come_back(labels, path):
         np.testing.assert_array_equal(je.load(path).classes_, estimator.classes_, strict=True)
 
 
+@pytest.mark.parametrize("dtype", [">i4", ">f8", ">U1", ">m8[h]"])
+def test_big_endian_labels_come_back(dtype, path):
+    estimator = je.load(fixture("estimator"))
+    estimator.classes_ = np.array([1, 2, 3]).astype(dtype)
+    je.save(estimator, path)
+    assert je.load(path).classes_.tolist() == estimator.classes_.tolist()
+
+
+def test_an_own_models_text_and_dates_come_back(path):
+    parts = [np.array(["a", "b"]), np.array(["2024-01-31"], "M8[D]")]
+    je.save(Network(parts), path)
+    for found, wanted in zip(je.load(path, types=[Network]).parts, parts, strict=True):
+        np.testing.assert_array_equal(found, wanted, strict=True)
+
+
+def test_save_refuses_what_load_could_not_read(path):
+    with pytest.raises(ValueError, match="MB of text"):
+        je.save(Network(jnp.ones(2), settings='"' * 25_000_000), path)
+    with pytest.raises(TypeError, match=r"model\.parts has the type float8"):
+        je.save(Network(jnp.ones(2, jnp.float8_e5m2)), path)
+    assert not path.exists()
+
+
 def test_a_tree_inside_an_own_model_is_checked(path):
     tree = je.load(fixture("tree"))
     with pytest.raises(ValueError, match="does not follow its parent"):

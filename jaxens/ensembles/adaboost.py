@@ -19,7 +19,7 @@ from jaxens.exact import segment_sums
 from jaxens.learner import Learner, Task
 from jaxens.progress import Progress
 from jaxens.records import static
-from jaxens.status import Fault
+from jaxens.status import Fault, either
 from jaxens.trees.learner import stump
 
 ROUNDS_PER_CALL = 25
@@ -30,7 +30,8 @@ class AdaBoostModel(Ensemble):
     """Members with weighted votes.
 
     Attributes:
-        vote_weights: (T,) each member's say. It is 0 for the rounds after boosting stopped.
+        vote_weights: (T,) each member's say. It is 0 for the rounds after boosting stopped, and
+            NaN for a member that gave NaN.
         errors: (T,) each member's weighted training error; chance level where it has no say.
         class_shares: (K,) the answer if not even the first member beat chance.
     """
@@ -42,13 +43,19 @@ class AdaBoostModel(Ensemble):
     def outputs(self, X: Array) -> Array:
         """Return the softmax of each class's summed vote weights."""
         scores = stacks.tally(self.members, X, self.vote_weights, hard=True)
-        return jnp.where(self.vote_weights[0] > 0, jax.nn.softmax(scores), self.class_shares[None])
+        return jnp.where(self.vote_weights[0] == 0, self.class_shares[None], jax.nn.softmax(scores))
 
     def importances(self) -> Array:
         """Return the members' importances, weighted by their say."""
         each = jax.vmap(lambda member: member.importances())(self.members)
-        whole = self.vote_weights.sum()
+        whole, each = self.vote_weights.sum(), each.astype(self.vote_weights.dtype)
         return (self.vote_weights[:, None] * each).sum(axis=0) / jnp.where(whole > 0, whole, 1)
+
+    def caveat(self) -> str | None:
+        """Say if a member gave NaN, or else pass on the members' warning."""
+        if np.isnan(np.asarray(self.vote_weights)).any():
+            return "a member gave NaN for a training row, so AdaBoost predicts NaN; see its learner"
+        return super().caveat()
 
     def describe(self, names: Sequence[str]) -> str:
         """Describe every member that has a say."""
@@ -81,9 +88,12 @@ class AdaBoost(Wrapper):
 
     def faults(self, n_rows: Array) -> dict[Fault, Array]:
         """Flag a traced learning rate that is not positive."""
-        inner = self.learner.faults(n_rows)
         bad = ~(jnp.isfinite(self.learning_rate) & (self.learning_rate > 0))
-        return inner | {Fault.SETTING: bad | inner.get(Fault.SETTING, False)}
+        return either(self.learner.faults(n_rows), {Fault.SETTING: bad})
+
+    def vote_weight(self, log_odds: Array, perfect: Array) -> Array:
+        """Return the say of a member that beats chance."""
+        return jnp.asarray(self.learning_rate, log_odds.dtype) * log_odds
 
     def prepare(self, X: Array, weights: Array, task: Task) -> tuple[Array, Any]:
         """Keep X too, to see which rows each member gets wrong."""
@@ -119,8 +129,9 @@ class AdaBoost(Wrapper):
 @jax.jit
 def _start(X: Array, y: Array, weights: Array, task: Task) -> tuple[_Boosting, Array]:
     """Return the first round's state, and the weighted class frequencies."""
-    log_weights = jnp.log(lax.stop_gradient(weights).astype(X.dtype))
-    log_weights -= task.largest(log_weights.max())
+    live = weights > 0
+    log_weights = jnp.where(live, jnp.log(jnp.where(live, weights, 1).astype(X.dtype)), -jnp.inf)
+    log_weights -= task.largest(lax.stop_gradient(log_weights).max())
     by_class = segment_sums(jnp.exp(log_weights), y, task.n_outputs, task)
     return _Boosting(log_weights, jnp.bool(True)), by_class / by_class.sum()
 
@@ -151,15 +162,19 @@ def _boost(
         member = boosting.learner.fit(
             jax.random.fold_in(key, index), prepared, y, row_weights, task
         )
-        wrong = live & (member.labels(X) != y)
+        labels = member.labels(X)
+        wrong = live & (labels != y)
         error = task.total(jnp.where(wrong, relative, 0).sum()) / whole
-        perfect = task.total(wrong.any().astype(jnp.int32)) == 0
-        used = state.active & (perfect | (error < chance - 4 * limits.eps))
+        # 0 if every row is right, 1 if one is wrong, and 2 if one has no label.
+        worst = task.largest(jnp.where(wrong, 1 + (labels < 0).astype(jnp.int32), 0).max())
+        perfect, failed = worst == 0, state.active & (worst == 2)
+        used = state.active & ~failed & (perfect | (error < chance - 4 * limits.eps))
         floored = jnp.maximum(error, limits.eps)
         odds = jnp.log1p(-floored) - jnp.log(floored) + math.log(max(task.n_outputs - 1, 1))
-        vote_weight = jnp.where(used, boosting.learning_rate * odds, 0).astype(X.dtype)
+        vote_weight = jnp.where(used, boosting.vote_weight(odds, perfect), 0)
         log_weights = settle(state.log_weights + jnp.where(wrong, vote_weight, 0))
-        log_weights -= settle(task.largest(log_weights.max()))
+        log_weights -= settle(task.largest(lax.stop_gradient(log_weights).max()))
+        vote_weight = jnp.where(failed, jnp.nan, vote_weight)
         finished = _Round(member, vote_weight, jnp.where(used, error, chance))
         return _Boosting(log_weights, used & ~perfect), finished
 

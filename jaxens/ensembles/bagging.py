@@ -10,15 +10,15 @@ import numpy as np
 from jax import Array
 
 from jaxens import execution, hashing, settings, sharding
-from jaxens.arrays import iota
-from jaxens.ensembles import sampling, stacks
+from jaxens.arrays import iota, total
+from jaxens.ensembles import fingerprints, sampling, stacks
 from jaxens.ensembles.stacks import Ensemble, OnColumns
 from jaxens.ensembles.wrapper import MAX_MEMBERS, Wrapper
 from jaxens.learner import Learner, Model, Task
 from jaxens.progress import Progress
 from jaxens.records import Record, static
 from jaxens.sharding import WHOLE, MeshTask
-from jaxens.status import Fault
+from jaxens.status import Fault, either, first_fault
 
 
 class Bags(Record):
@@ -29,12 +29,16 @@ class Bags(Record):
         weights: The fit's row weights, perhaps followed by zeros.
         max_samples: A count or a share of the rows.
         with_replacement: Whether a row can be drawn again.
+        weighted_subsets: Whether the weights set the odds even without replacement.
+        fingerprint: Two uint32 words that stand for X and y. A file of format 1 has none.
     """
 
     key: Array
     weights: Array
     max_samples: int | float = static()
     with_replacement: bool = static()
+    weighted_subsets: bool = static(default=False)
+    fingerprint: Array | None = None
 
     def urn(self, task: Task) -> sampling.Urn:
         """Prepare the draws of all members."""
@@ -51,7 +55,8 @@ class Bags(Record):
             return sampling.bootstrap_counts(self.keys(index)[0], urn)
         if self.max_samples == 1 and isinstance(self.max_samples, float):
             return urn.live.astype(jnp.int32)
-        return sampling.subsample(self.keys(index)[0], urn, task).astype(jnp.int32)
+        odds = self.weights if self.weighted_subsets else None
+        return sampling.subsample(self.keys(index)[0], urn, odds, task).astype(jnp.int32)
 
 
 class BaggingModel(Ensemble):
@@ -67,6 +72,8 @@ class BaggingModel(Ensemble):
 
     def outputs(self, X: Array) -> Array:
         """Return the mean of the members' ballots."""
+        if self.vote == "soft" and stacks.outputs_shape(self.members, X).shape[1] == 1:
+            return stacks.average(self.members, X, self.n_members)
         equal_say = jnp.ones(self.n_members, jnp.float32)
         return stacks.tally(self.members, X, equal_say, self.vote == "hard") / self.n_members
 
@@ -94,15 +101,29 @@ class Bagging(Wrapper):
     vote: str = static()
 
     @property
+    def weights_are_odds(self) -> bool:
+        """Whether the row weights set the odds of a draw, and so do not pass to the member."""
+        return self.with_replacement
+
+    @property
     def ignores_weight_scale(self) -> bool:
         """Whether the weights only set the odds of a draw, or the member ignores their scale."""
-        return self.with_replacement or self.learner.ignores_weight_scale
+        return self.weights_are_odds or self.learner.ignores_weight_scale
 
     def faults(self, n_rows: Array) -> dict[Fault, Array]:
         """Flag a sample that is larger than the table it must be drawn from."""
-        too_many = sampling.draw_count(self.max_samples, n_rows) > n_rows
-        own = {} if self.with_replacement else {Fault.TOO_FEW_ROWS: too_many}
-        return self.learner.faults(n_rows) | own
+        found = self.learner.faults(n_rows)
+        if self.with_replacement or isinstance(self.max_samples, float):
+            return found
+        return either(found, {Fault.TOO_FEW_ROWS: self.max_samples > n_rows})
+
+    def prepare(self, X: Array, weights: Array, task: Task) -> tuple[Array, Any]:
+        """Hash each row too, so that the bags can recognise their table."""
+        return fingerprints.hash_rows(X), super().prepare(X, weights, task)
+
+    def take_columns(self, features: Any, columns: Array) -> tuple[Array, Any]:
+        """Pick columns of the members' features."""
+        return features[0], super().take_columns(features[1], columns)
 
     def block_size(self, n_rows: int, task: Task, n_workers: int = 1) -> int:
         """Return how many members a device, or each of its threads, fits together."""
@@ -114,7 +135,8 @@ class Bagging(Wrapper):
 
     def fit(self, key: Array, features: Any, y: Array, weights: Array, task: Task) -> BaggingModel:
         """Fit the members in a compiled loop over blocks."""
-        bags, urn = _open_bags(self, key, weights, task)
+        row_hashes, features = features
+        bags, urn = _open_bags(self, key, row_hashes, y, weights, task)
         fit_block = functools.partial(_fit_block, self, bags, urn, features, y, task)
         own = sharding.own_share(self.n_members, task.member_axis)
         members = execution.map_blocks(fit_block, own, self.block_size(len(y), task))
@@ -126,7 +148,8 @@ class Bagging(Wrapper):
         self, key: Array, features: Any, y: Array, weights: Array, task: Task, progress: Progress
     ) -> BaggingModel:
         """Fit blocks of members on all cores, compacting each as it is finished."""
-        bags, urn = _open_bags(self, key, weights, task)
+        row_hashes, features = features
+        bags, urn = _open_bags(self, key, row_hashes, y, weights, task)
         # The block's program does not depend on the number of members, so it is not told.
         fit_block = functools.partial(
             _fit_block, self.replace(n_members=0), bags, urn, features, y, task
@@ -139,10 +162,10 @@ class Bagging(Wrapper):
         self, key: Array, stowed: tuple[Any, Array, Array], task: MeshTask, progress: Progress
     ) -> BaggingModel:
         """Do as `fit_plain` does, given the features, targets and weights on each device."""
-        features, y, weights = stowed
+        (row_hashes, features), y, weights = stowed
         bagging, by_row, by_member = self.replace(n_members=0), task.by_row, task.by_member
-        settled = (bagging, task, key)
-        opened = sharding.run(_open_own_bags, task.mesh, (WHOLE, by_row), by_row, settled, weights)
+        settled, table = (bagging, task, key), (row_hashes, y, weights)
+        opened = sharding.run(_open_own_bags, task.mesh, (WHOLE, by_row), by_row, settled, table)
         fit_block = functools.partial(
             sharding.run,
             _fit_own_block,
@@ -156,7 +179,7 @@ class Bagging(Wrapper):
         # One block at a time, as all processes must start their programs in the same order.
         members = self._collect(lambda i: sharding.to_host(fit_block(i)), block, map, progress)
         bags = sharding.to_host(opened[0])
-        bags = bags.replace(key=bags.key[0], weights=bags.weights.ravel())
+        bags = jax.tree.map(lambda copies: copies[0], bags).replace(weights=bags.weights.ravel())
         return BaggingModel(members, jax.device_put(bags), self.vote)
 
     def _collect(
@@ -174,11 +197,16 @@ class Bagging(Wrapper):
 
 @jax.jit
 def _open_bags(
-    bagging: Bagging, key: Array, weights: Array, task: Task
+    bagging: Bagging, key: Array, row_hashes: Array, y: Array, weights: Array, task: Task
 ) -> tuple[Bags, sampling.Urn]:
     words = hashing.seeds(key, 2)
     bags = Bags(
-        words, jax.lax.stop_gradient(weights), bagging.max_samples, bagging.with_replacement
+        words,
+        weights,
+        bagging.max_samples,
+        bagging.with_replacement,
+        weighted_subsets=bagging.weights_are_odds and not bagging.with_replacement,
+        fingerprint=fingerprints.of_table(row_hashes, y, weights > 0, task),
     )
     return bags, bags.urn(task)
 
@@ -198,10 +226,15 @@ def _fit_block(
     n_drawn = settings.feature_count(bagging.max_features, task.n_features)
 
     def fit_member(index: Array) -> Model:
-        _, column_key, fit_key = bags.keys(index)
         counts = bags.counts(index, urn, task)
-        # Weights that have set the odds of a draw must not count a second time.
-        weights = counts if bags.with_replacement else counts * bags.weights
+        weights = counts if bagging.weights_are_odds else jnp.where(counts > 0, bags.weights, 0)
+        model = fit_on_columns(index, weights)
+        # Only now is it known how many rows the member has.
+        found = learner.faults(task.total(total(counts > 0)))
+        return model.replace(status=first_fault(found)) if Fault.TOO_FEW_ROWS in found else model
+
+    def fit_on_columns(index: Array, weights: Array) -> Model:
+        _, column_key, fit_key = bags.keys(index)
         if n_drawn == task.n_features:
             return learner.fit(fit_key, features, y, weights, task)
         columns = sampling.draw_columns(column_key, task.n_features, n_drawn)
@@ -212,9 +245,9 @@ def _fit_block(
     return jax.vmap(fit_member)(indices)
 
 
-def _open_own_bags(settled: tuple[Bagging, Task, Array], weights: Array) -> Any:
+def _open_own_bags(settled: tuple[Bagging, Task, Array], stowed: Any) -> Any:
     bagging, task, key = settled
-    return sharding.stow(_open_bags(bagging, key, sharding.unstow(weights), task))
+    return sharding.stow(_open_bags(bagging, key, *sharding.unstow(stowed), task))
 
 
 def _fit_own_block(settled: tuple[Bagging, Task], stowed: Any, indices: Array) -> Model:

@@ -51,7 +51,7 @@ def member_features(model: Any) -> Array:
 def _ensemble(model: Any) -> Ensemble:
     if not isinstance(model, Ensemble):
         raise TypeError(f"a {type(model).__name__} has no members; fit bagging or adaboost")
-    return model
+    return prediction.one_model(model)
 
 
 def _each(model: Ensemble, X: Array, function: Any) -> Array:

@@ -10,7 +10,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxens import execution, hashing
-from jaxens.arrays import add, count_below, iota, running_total, search_tree, settle, take
+from jaxens.arrays import add, count_below, iota, running_total, search_tree, settle, take, total
 from jaxens.exact import integer_weights
 from jaxens.learner import Task
 from jaxens.precision import standard_promotion
@@ -99,16 +99,27 @@ def _ticket(seeds: Array, turn: Array, n_tickets: Array) -> Array:
     return hashing.below(high, bound) + carry.astype(jnp.int32)
 
 
-def subsample(key: Array, urn: Urn, task: Task) -> Array:
-    """Flag a uniform subset of the live rows: those that draw the lowest lots."""
+def subsample(key: Array, urn: Urn, odds: Array | None, task: Task) -> Array:
+    """Flag live rows that are drawn without replacement, uniformly or with some odds."""
     lots = hashing.draw(hashing.seeds(key, 1)[0], urn.first_rank + urn.rank)
+    if odds is None:
+        return urn.live & (lots <= _nth_lowest(lots, urn.live, urn.n_draws, task))
+    # In a race of exponential times, the next to arrive is drawn with odds equal to its rate.
+    odds = lax.stop_gradient(odds)
+    rates = (odds / task.largest(odds.max())).astype(jnp.float32)
+    times = lax.bitcast_convert_type(-jnp.log1p(-hashing.uniform(lots)) / rates, jnp.uint32)
+    last = _nth_lowest(times, urn.live, urn.n_draws, task)
+    earlier, tied = urn.live & (times < last), urn.live & (times == last)
+    n_left = urn.n_draws - task.total(total(earlier))
+    return earlier | (tied & (lots <= _nth_lowest(lots, tied, n_left, task)))
 
+
+def _nth_lowest(words: Array, eligible: Array, n: Array, task: Task) -> Array:
     def try_bit(bit: Array, limit: Array) -> Array:
         raised = limit | jnp.uint32(2**31) >> bit
-        n_below = task.total(jnp.sum(urn.live & (lots < raised), dtype=jnp.int32))
-        return jnp.where(n_below < urn.n_draws, raised, limit)
+        return jnp.where(task.total(total(eligible & (words < raised))) < n, raised, limit)
 
-    return urn.live & (lots <= lax.fori_loop(jnp.uint32(0), jnp.uint32(32), try_bit, jnp.uint32(0)))
+    return lax.fori_loop(jnp.uint32(0), jnp.uint32(32), try_bit, jnp.uint32(0))
 
 
 def draw_columns(key: Array, n_features: int, n_drawn: int) -> Array:

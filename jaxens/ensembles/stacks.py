@@ -1,6 +1,6 @@
 """Members stacked along a leading axis."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
@@ -10,7 +10,8 @@ from jax import Array, lax
 
 from jaxens import execution
 from jaxens.arrays import iota, window
-from jaxens.learner import Model
+from jaxens.exact import RunningMean
+from jaxens.learner import Model, as_votes
 
 
 class Ensemble(Model):
@@ -77,6 +78,11 @@ class OnColumns(Model):
         wide = jax.vmap(OnColumns._widened)(self)
         return None if wide is None else wide.tally(X, say, hard)
 
+    def average(self, X: Array) -> Array | None:
+        """Pass on the stacked models' fast mean."""
+        wide = jax.vmap(OnColumns._widened)(self)
+        return None if wide is None else wide.average(X)
+
     def _widened(self) -> Model | None:
         return self.model.on_columns(self.columns, len(self.uses))
 
@@ -103,7 +109,7 @@ def ballots(member: Model, X: Array, hard: bool) -> Array:
     if not hard:
         return member.outputs(X)
     shape = jax.eval_shape(member.outputs, X)
-    return jax.nn.one_hot(member.labels(X), shape.shape[1], dtype=shape.dtype)
+    return as_votes(member.labels(X), shape.shape[1], shape.dtype)
 
 
 def tally(members: Any, X: Array, say: Array, hard: bool) -> Array:
@@ -111,27 +117,78 @@ def tally(members: Any, X: Array, say: Array, hard: bool) -> Array:
     fast = members.tally(X, say, hard)
     if fast is not None:
         return fast
+
+    def add(sums: Array, votes: Array, say: Array) -> Array:
+        say = say.astype(votes.dtype)[:, None, None]
+        # A member with no say may hold anything, NaN included.
+        return sums + (say * jnp.where(say == 0, 0, votes)).sum(axis=0)
+
+    return _fold(add, _zero_outputs(members, X), members, X, say, hard)
+
+
+def average(members: Any, X: Array, n_members: int) -> Array:
+    """Return the mean of the members' real values, to which an offset costs no accuracy."""
+    fast = members.average(X)
+    if fast is not None:
+        return fast
+
+    def add(mean: RunningMean, values: Array, fresh: Array) -> RunningMean:
+        return mean.add(values, fresh[:, None, None])
+
+    start = RunningMean.empty(_zero_outputs(members, X))
+    return _fold(add, start, members, X, jnp.ones(n_members, bool), hard=False).value
+
+
+def outputs_shape(members: Any, X: Array) -> jax.ShapeDtypeStruct:
+    """Return the shape and type of one member's outputs."""
+    return jax.eval_shape(lambda: jax.tree.map(lambda a: a[0], members).outputs(X))
+
+
+def _zero_outputs(members: Any, X: Array) -> Array:
+    return jnp.zeros_like(outputs_shape(members, X))
+
+
+def _fold(
+    add: Callable[[Any, Array, Array], Any],
+    start: Any,
+    members: Any,
+    X: Array,
+    say: Array,
+    hard: bool,
+) -> Any:
+    """Call `add(state, ballots, say)` on one block of members after another."""
     n_members = len(say)
     block = execution.members_at_once(n_members, X.shape[0])
 
-    def block_sum(index: Any) -> Array:
+    def add_block(state: Any, index: Array) -> tuple[Any, None]:
         if block == 1:
-            return say[index] * ballots(jax.tree.map(lambda a: a[index], members), X, hard)
+            votes = ballots(jax.tree.map(lambda a: a[index], members), X, hard)
+            return add(state, votes[None], say[index][None]), None
         # The last block steps back to stay in bounds, and skips the members it meets again.
-        start = jnp.minimum(index * block, n_members - block)
-        fresh = jnp.where(start + iota(block) >= index * block, window(say, start, block), 0)
-        own = members if block == n_members else window(members, start, block)
-        return (fresh[:, None, None] * jax.vmap(lambda one: ballots(one, X, hard))(own)).sum(axis=0)
+        first = jnp.minimum(index * block, n_members - block)
+        fresh = first + iota(block) >= index * block
+        own = members if block == n_members else window(members, first, block)
+        votes = jax.vmap(lambda one: ballots(one, X, hard))(own)
+        return add(state, votes, window(say, first, block) * fresh.astype(say.dtype)), None
 
-    zeros = jnp.zeros_like(jax.eval_shape(block_sum, 0))
-    indices = iota(-(-n_members // block))
-    return lax.scan(lambda sums, index: (sums + block_sum(index), None), zeros, indices)[0]
+    return lax.scan(add_block, start, iota(-(-n_members // block)))[0]
+
+
+def recorded_fault(model: Any) -> Any:
+    """Return a fault that a model or any of its members has recorded, or None if none could."""
+    inner = None
+    if isinstance(model, Ensemble | OnColumns):
+        inner = recorded_fault(model.members if isinstance(model, Ensemble) else model.model)
+    if model.status is None:
+        return inner
+    return model.status.max() if inner is None else jnp.maximum(model.status.max(), inner)
 
 
 def to_host(block: Any) -> Any:
     """Compact a finished block of members into NumPy arrays, releasing its reserved space."""
     block = jax.block_until_ready(block)  # Unlike np.asarray, this lets Ctrl-C through.
-    return jax.tree.map(np.array, jax.tree.map(np.asarray, block).compact())
+    view, copy = execution.through_key_data(np.asarray), execution.through_key_data(np.array)
+    return jax.tree.map(copy, jax.tree.map(view, block).compact())
 
 
 def join(blocks: Sequence[Any], n_members: int) -> Any:
@@ -144,4 +201,4 @@ def join(blocks: Sequence[Any], n_members: int) -> Any:
             slot[tuple(map(slice, array.shape))] = array
         return jax.device_put(joined.reshape((len(arrays) * shape[0], *shape[1:]))[:n_members])
 
-    return jax.tree.map(concatenate, *blocks)
+    return jax.tree.map(execution.through_key_data(concatenate), *blocks)

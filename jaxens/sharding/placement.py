@@ -12,8 +12,6 @@ from jax.sharding import AbstractMesh, AxisType, Mesh, NamedSharding, PartitionS
 
 from jaxens import execution, inputs
 
-COMPARED_ROWS = 1024
-
 AnyMesh = Mesh | AbstractMesh
 
 
@@ -44,7 +42,7 @@ def place(mesh: AnyMesh, spec: PartitionSpec, array: Any) -> Any:
     on_mesh = isinstance(array, Array) and array.sharding.device_set == sharding.device_set
     if on_mesh or sharding.is_fully_addressable:
         return jax.device_put(array, sharding)
-    if isinstance(array, Array) and jnp.issubdtype(array.dtype, jax.dtypes.prng_key):
+    if execution.is_key(array):
         words = jax.device_put(np.asarray(jax.random.key_data(array)), sharding)
         return jax.random.wrap_key_data(words, impl=jax.random.key_impl(array))
     on_host = np.asarray(array)
@@ -85,7 +83,7 @@ def to_host(arrays: Any) -> Any:
             return multihost_utils.process_allgather(array, tiled=True)
         return np.asarray(array)
 
-    return jax.tree.map(fetch, arrays)
+    return jax.tree.map(execution.through_key_data(fetch), arrays)
 
 
 def local(arrays: Any) -> Any:
@@ -100,15 +98,14 @@ def local(arrays: Any) -> Any:
 
 
 def check_same_on_every_process(mesh: AnyMesh, **arrays: Any) -> None:
-    """Compare a sample of each array that is not split, since each process reads only a part."""
+    """Compare each array that is not split, since each process reads only a part."""
     if not isinstance(mesh, Mesh) or not mesh.is_multi_process:
         return
 
     def checksum(array: Any) -> int:
         if is_split(array):
             return 0
-        sample = np.asarray(array)[:: -(-len(array) // COMPARED_ROWS)]
-        return zlib.crc32(sample.tobytes(), len(array))
+        return zlib.crc32(np.ascontiguousarray(array).view(np.uint8).data, len(array))
 
     found = multihost_utils.process_allgather(np.array(list(map(checksum, arrays.values())), "u4"))
     for name, checksums in zip(arrays, found.T, strict=True):

@@ -8,6 +8,7 @@ from typing import Any
 import jax
 import numpy as np
 
+from jaxens import execution
 from jaxens.ensembles.adaboost import AdaBoostModel
 from jaxens.ensembles.bagging import BaggingModel, Bags
 from jaxens.ensembles.stacks import OnColumns
@@ -39,7 +40,8 @@ def save(model: Any, path: str | os.PathLike[str]) -> None:
 
     Raises:
         TypeError: If a field holds something other than data, such as a function.
-        ValueError: If the model's arrays are inconsistent, so that `load` would refuse them.
+        ValueError: If `load` would refuse the file: its arrays are inconsistent, or it has over
+            99 MB of text, such as levels.
     """
     kind, own_types = "model", MODEL_TYPES
     if hasattr(model, "get_params"):
@@ -102,7 +104,9 @@ def on_device(model: Any) -> Any:
     """Return a model with JAX arrays. A float64 one stays so, even while x64 is off."""
 
     def move(leaf: Any) -> Any:
-        return jax.device_put(leaf) if isinstance(leaf, np.ndarray | np.generic) else leaf
+        is_numpy = isinstance(leaf, np.ndarray | np.generic)
+        return jax.device_put(leaf) if is_numpy and leaf.dtype.kind not in "OSTUMm" else leaf
 
+    execution.refuse_after_fork()
     with jax.enable_x64(True):
         return jax.tree.map(move, model)

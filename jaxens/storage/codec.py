@@ -9,10 +9,10 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 
-from jaxens.storage.container import Arrays
+from jaxens.execution import is_key
+from jaxens.storage.container import DTYPES, Arrays
 
 Types = Mapping[str, type]
 
@@ -55,7 +55,7 @@ class Encoder:
     def _array(self, array: Any, path: str) -> Any:
         if isinstance(array, jax.core.Tracer):
             raise TypeError("save needs a finished model; return it from jit or vmap first")
-        if isinstance(array, jax.Array) and jnp.issubdtype(array.dtype, jax.dtypes.prng_key):
+        if is_key(array):
             words = self._array(jax.random.key_data(array), path)
             return {"random_key": words, "impl": str(jax.random.key_impl(array))}
         if array.dtype.kind in "OSTU":
@@ -63,9 +63,11 @@ class Encoder:
             return {"items": items, "shape": list(array.shape), "kind": array.dtype.kind}
         if array.dtype.kind in "Mm":
             return {"ticks": self._array(array.astype(np.int64), path), "dtype": array.dtype.name}
+        if array.dtype.name not in DTYPES:
+            raise TypeError(f"{path} has the type {array.dtype}, which a model file cannot hold")
         while path in self.arrays:
             path += "'"
-        self.arrays[path] = np.asarray(array, order="C")
+        self.arrays[path] = np.asarray(array, array.dtype.newbyteorder("="), order="C")
         return {"array": path}
 
     def _name(self, cls: type) -> str:

@@ -182,7 +182,10 @@ def _check_bagging(model: BaggingModel, place: Place) -> int | None:
         require(isinstance(bags, Bags), "an ensemble's bags are no bags")
         settings.count_or_share("max_samples", bags.max_samples)
         settings.one_of("with_replacement", bags.with_replacement, True, False)
+        settings.one_of("weighted_subsets", bags.weighted_subsets, True, False)
         _field(bags, "key", (np.uint32,), place.stack, 2)
+        if bags.fingerprint is not None:
+            _field(bags, "fingerprint", (np.uint32,), place.stack, 2)
         weights = _field(bags, "weights", FLOAT + INDEX, place.stack, None)
         require(weights.shape[-1] >= place.n_rows, "the bags have fewer rows than the fit had")
         require(np.isfinite(weights) & (weights >= 0), "a bag weight is negative or not finite")

@@ -14,6 +14,10 @@ import safetensors.numpy
 
 VERSION = 2
 MANIFEST_KEY = "jaxens"
+MAX_MANIFEST_BYTES = 99_000_000  # safetensors reads no header above 100 MB.
+# What safetensors both writes from NumPy and reads back into it.
+DTYPES = {"bool", "bfloat16", "float16", "float32", "float64", "complex64"}
+DTYPES |= {f"{kind}{bits}" for kind in ("int", "uint") for bits in (8, 16, 32, 64)}
 
 Arrays = dict[str, np.ndarray]
 
@@ -21,7 +25,15 @@ Arrays = dict[str, np.ndarray]
 def write(path: Path, body: Any, arrays: Arrays) -> None:
     """Write a file whole or not at all."""
     manifest = {"version": VERSION, "checksum": checksum(body, arrays), "body": body}
-    content = safetensors.numpy.save(arrays, {MANIFEST_KEY: json.dumps(manifest)})
+    metadata = {MANIFEST_KEY: json.dumps(manifest)}
+    # Each array has an entry in the header too, with its name, type, shape and place.
+    size = len(json.dumps([metadata, list(arrays)])) + 128 * len(arrays)
+    if size > MAX_MANIFEST_BYTES:
+        raise ValueError(
+            f"the file would hold {size / 1e6:,.0f} MB of text, such as levels and labels, past "
+            f"the limit of {MAX_MANIFEST_BYTES / 1e6:.0f} MB; shorten them, or use pickle"
+        )
+    content = safetensors.numpy.save(arrays, metadata)
     path = Path(os.path.realpath(path))  # Write through a link, and do not replace it.
     if path.exists() and not path.is_file():
         raise OSError(f"{path} is a folder or a device; give the path of a file")

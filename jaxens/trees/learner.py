@@ -110,8 +110,15 @@ class Tree(Learner):
 
     @standard_promotion()
     def fit(self, key: Array, features: Binned, y: Array, weights: Array, task: Task) -> TreeModel:
-        """Grow the tree."""
-        features, y, weights = lax.stop_gradient((features, y, weights))
+        """Grow the tree. Given its splits, the leaves follow the targets and weights smoothly."""
+        features = lax.stop_gradient(features)
+        model = self._grow(key, features, *lax.stop_gradient((y, weights)), task)
+        values = leaves.as_means(model.values, model, features.X, y, weights, task)
+        return model.replace(values=values)
+
+    def _grow(
+        self, key: Array, features: Binned, y: Array, weights: Array, task: Task
+    ) -> TreeModel:
         rules = self._rules(task)
         seed, level_seed = hashing.seeds(key, 2)
         units = integer_weights(weights, task)

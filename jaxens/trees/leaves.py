@@ -1,11 +1,16 @@
 """The values of leaves."""
 
+from typing import Any
+
+import jax
 import jax.numpy as jnp
-from jax import Array
+from jax import Array, lax
 
 from jaxens.arrays import raise_to, take, total
 from jaxens.exact import from_ordered_bits, ordered_bits, segment_sums, unit_interval
 from jaxens.learner import Task
+from jaxens.precision import standard_promotion
+from jaxens.trees.model import TreeModel
 
 
 def class_shares(weights: Array, dtype: jnp.dtype) -> Array:
@@ -45,6 +50,32 @@ def weighted_means(leaf: Array, y: Array, weights: Array, n_values: int, task: T
     whole, moment = (segment_sums(s, leaf, n_values, task) for s in (shares, shares * position))
     half_way = (high / 2 - low / 2) * (moment / jnp.where(whole > 0, whole, 1))
     return jnp.clip(low + half_way + half_way, low, high)[:, None]
+
+
+@jax.custom_jvp
+def as_means(
+    values: Array, tree: TreeModel, X: Array, y: Array, weights: Array, task: Task
+) -> Array:
+    """Return a tree's values, which then move with y and the weights as its leaves' means do."""
+    return values
+
+
+@as_means.defjvp
+@standard_promotion()
+def _follow_rows(primals: Any, tangents: Any) -> tuple[Array, Array]:
+    values, (_, tree, X, y, weights, task) = as_means(*primals), primals
+    leaf, live, n_values = tree.value_rows(X), weights > 0, len(values)
+    heaviest = _maxima(lax.stop_gradient(weights).astype(values.dtype), leaf, n_values, task)
+
+    def sums(y: Array, weights: Array) -> tuple[Array, Array]:
+        """Sum each leaf's weighted residuals, which are 0 at its mean, and its weights."""
+        shares = jnp.where(live, weights / jnp.where(live, heaviest[leaf], 1), 0)[:, None]
+        targets = y[:, None] if task.n_classes is None else jax.nn.one_hot(y, task.n_classes)
+        terms = (shares * jnp.where(live[:, None], targets - values[leaf], 0), shares)
+        return task.total(tuple(jax.ops.segment_sum(term, leaf, n_values) for term in terms))
+
+    (_, whole), (change, _) = jax.jvp(sums, (y, weights), tangents[3:5])
+    return values, (change / jnp.where(whole > 0, whole, 1)).astype(values.dtype)
 
 
 def _maxima(values: Array, leaf: Array, n_values: int, task: Task) -> Array:

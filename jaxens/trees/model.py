@@ -1,6 +1,6 @@
 """A fitted tree."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Self
 
 import jax
@@ -10,7 +10,8 @@ from jax import Array
 
 from jaxens import execution
 from jaxens.arrays import iota, matmul, settle, take
-from jaxens.learner import Model, likeliest
+from jaxens.exact import RunningMean
+from jaxens.learner import Model, as_votes, likeliest
 from jaxens.trees.categories import UNSEEN, Levels
 from jaxens.trees.layout import Records
 from jaxens.trees.traverse import goes_right, value_rows
@@ -70,24 +71,44 @@ class TreeModel(Model):
 
     def tally(self, X: Array, say: Array, hard: bool) -> Array | None:
         """Sum stacked stumps as matrix products of their answers and their leaves."""
+
+        def weigh(values: Array) -> Array:
+            if hard:
+                values = as_votes(likeliest(values), values.shape[-1], values.dtype)
+            return values * say.astype(values.dtype)[:, None, None]
+
+        def combine(values: Array, right: Array) -> Array:
+            right = settle(right.astype(values.dtype))
+            return (matmul(values[:, 0].T, 1 - right) + matmul(values[:, 1].T, right)).T
+
+        return self._combine_stumps(X, combine, weigh)
+
+    def average(self, X: Array) -> Array | None:
+        """Average stacked stumps, all at once."""
+
+        def combine(values: Array, right: Array) -> Array:
+            values = jnp.where(right, values[:, 1], values[:, 0])
+            mean = RunningMean.empty(jnp.zeros(1, values.dtype))
+            return mean.add(values, jnp.ones((len(values), 1), bool)).value[:, None]
+
+        return self._combine_stumps(X, combine, lambda values: values)
+
+    def _combine_stumps(
+        self, X: Array, combine: Callable[[Array, Array], Array], weigh: Callable[[Array], Array]
+    ) -> Array | None:
+        """Apply `combine` to (T, 2, K) weighed leaves and (T, n) answers, if these are stumps."""
         if self.child.shape[-1] != 3 or not isinstance(X.shape[0], int):
             return None
         root = jax.tree.map(lambda field: field[:, :1], self.records)
         leaves = jnp.where(root.child < 0, root.child, self.child[:, 1:])
-        values = take(self.values, iota(len(leaves))[:, None], ~leaves)
-        if hard:
-            values = jax.nn.one_hot(likeliest(values), values.shape[-1], dtype=values.dtype)
-        values *= say[:, None, None]
+        values = weigh(take(self.values, iota(len(leaves))[:, None], ~leaves))
 
         def of_rows(rows: Array) -> Array:
-            right = jax.vmap(goes_right)(root, self.levels, take(settle(rows.T), root.column[:, 0]))
-            right = settle(right.astype(values.dtype))
-            sums = matmul(values[:, 0].T, 1 - right) + matmul(values[:, 1].T, right)
-            return sums.T
+            x = take(settle(rows.T), root.column[:, 0])
+            return combine(values, jax.vmap(goes_right)(root, self.levels, x))
 
-        return execution.map_blocks(
-            of_rows, X, max(1, execution.tuning().tally_entries // len(say))
-        )
+        block = max(1, execution.tuning().tally_entries // len(leaves))
+        return execution.map_blocks(of_rows, X, block)
 
     def importances(self) -> Array:
         """Return each column's share of the fall in impurity."""

@@ -10,6 +10,7 @@ from jax import Array, lax
 
 from jaxens import execution, hashing
 from jaxens.arrays import add, iota, settle, take, total, window
+from jaxens.precision import standard_promotion
 from jaxens.trees.columns import SPENT, Buckets, draw_buckets, store_ranges
 from jaxens.trees.grouping import Sparse
 from jaxens.trees.grow import Seedling, is_mixed
@@ -31,6 +32,7 @@ def grow_stump(seedling: Seedling, rules: Rules) -> Grown:
     return execution.one_at_a_time(functools.partial(_grow_stump, rules=rules))(seedling)
 
 
+@standard_promotion()  # A vmap traces this anew, outside `Tree.fit`.
 def _grow_stump(seedling: Seedling, rules: Rules) -> Grown:
     n_cells = rules.task.n_outputs
     scale = jax.tree.map(lambda a: a[None], seedling.scale)

@@ -45,6 +45,7 @@ def value_rows(records: Records, levels: Any, X: Array) -> Array:
     )
 
 
+@standard_promotion()
 def goes_right(node: Records, levels: Any, x: Array) -> Array:
     """Answer each node's question about a value from its column."""
     if levels is not None:

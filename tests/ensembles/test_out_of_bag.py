@@ -71,3 +71,63 @@ def test_misuse_is_named():
         je.oob_error(fit_small(je.bagging(je.stump(), 4, replace=False), X, y), X, y)
     with pytest.raises(TypeError, match="bagging"):
         je.inbag_counts(fit_small(je.stump(), X, y))
+
+
+def other_tables(X):
+    nudged, swapped = X.copy(), X.copy()
+    nudged[77, 2] = np.nextafter(nudged[77, 2], np.float32(9))
+    swapped[[3, 4]] = X[[4, 3]]
+    return [X[::-1], X[:, ::-1], blobs(1)[0], nudged, swapped, -X]
+
+
+def test_other_rows_are_refused(tmp_path):
+    X, y = blobs()
+    je.save(fit_small(je.random_forest(4), X, y), tmp_path / "model")
+    model, traced = je.load(tmp_path / "model"), jax.jit(je.oob_error)
+    for other in other_tables(X):
+        for estimate in (je.oob_predict, je.oob_predict_proba, lambda *a: je.oob_error(*a, y)):
+            with pytest.raises(ValueError, match="X is not what the model was fitted on"):
+                estimate(model, other)
+        assert np.isnan(traced(model, other, y))
+    assert (jax.jit(je.oob_predict)(model, X[::-1]) == -1).all()
+    with pytest.raises(ValueError, match="y is not what the model was fitted on"):
+        je.oob_error(model, X, y[::-1])
+    assert np.isnan(traced(model, X, y[::-1]))
+
+
+def test_the_same_rows_are_known_in_any_form():
+    X, y = blobs()
+    X[:2, 0], live = (0.0, np.nan), np.arange(len(y)) != 9
+    model = fit_small(je.random_forest(4), X, y, live)
+    same = np.asfortranarray(X, float)
+    same[:2, 0], same[9] = (-0.0, -np.nan), 1e30
+    expected = je.oob_error(model, X, y)
+    assert je.oob_error(model, same, np.where(live, y, -1).tolist()) == expected
+    with jax.enable_x64():
+        assert je.oob_error(model, same, y) == pytest.approx(float(expected))
+
+
+def test_a_bagged_member_knows_its_rows_too():
+    X, y = blobs()
+    inner = je.member(je.fit(je.bagging(je.bagging(je.stump(), 8), 2), KEY, X, y), 1)
+    assert je.oob_error(inner, X, y) < 0.5
+    with pytest.raises(ValueError, match="not what the model was fitted on"):
+        je.oob_error(inner, X[::-1], y[::-1])
+
+
+@pytest.mark.parametrize(
+    ("task", "heavy", "cause"),
+    [
+        ("classification", [0, 1], "all rows of class 2"),
+        ("classification", [1, 2], "rows with 7\\d% of the weight"),
+        ("regression", [1, 2], "rows with 7\\d% of the weight"),
+    ],
+)
+def test_an_error_that_leaves_out_a_class_or_much_weight_is_nan(task, heavy, cause):
+    X, y = blobs()
+    y = np.where(np.arange(len(y)) < 2, 2, y % 2)
+    weights = np.where(np.isin(np.arange(len(y)), heavy), 200, 1)
+    model = fit_small(je.bagging(je.stump(task=task), 40), X, y, weights)
+    with pytest.warns(RuntimeWarning, match=cause):
+        assert np.isnan(je.oob_error(model, X, y))
+    assert np.isnan(jax.jit(je.oob_error)(model, X, y))

@@ -15,13 +15,14 @@ from jax.sharding import AxisType, NamedSharding, PartitionSpec
 import jaxens as je
 from jaxens import memory
 from tests.scaling.cases import CASES, assert_same_model, fit
-from tests.support import KEY, TinyNetwork, assert_same_arrays, blobs, compilations
+from tests.support import KEY, Guesser, TinyNetwork, assert_same_arrays, blobs, compilations
 
 AXES = {
     "members": {"members": 2},
     "rows": {"rows": 3},
     "both": {"members": 2, "rows": 2},
 }
+AUTO = (AxisType.Auto,) * 2
 slow = pytest.mark.slow
 
 
@@ -151,3 +152,40 @@ def test_more_devices_make_room_for_a_refused_table(monkeypatch):
         jax.eval_shape(functools.partial(fit, "stumps"), *shapes)
     model = jax.eval_shape(functools.partial(fit, "stumps", mesh=mesh_of("rows")), *shapes)
     assert model.signature.n_rows == 10**7
+
+
+@slow
+def test_split_rows_are_recognised_and_keep_an_offset():
+    X, _ = blobs()
+    y, mesh = 1e6 + np.float32(X[:, 0] > 1), mesh_of("both")
+    model = je.fit(je.stump_forest(25, task="regression"), KEY, X, y)
+    np.testing.assert_array_equal(je.oob_predict(model, *split(mesh, X)), je.oob_predict(model, X))
+    with pytest.raises(ValueError, match="X is not what the model was fitted on"):
+        je.oob_error(model, *split(mesh, np.roll(X, len(X) // 2, axis=0), y))
+
+
+@slow
+@pytest.mark.parametrize(
+    "learner",
+    [je.bagging(je.stump(task="regression"), 3, replace=False), je.adaboost(n_rounds=3)],
+)
+def test_gradients_through_a_fit_are_those_of_one_device(learner):
+    X, y = blobs()
+    weights = np.random.default_rng(0).uniform(1, 2, len(y)).astype("f4")
+
+    def output(weights, mesh):
+        model = je.fit(learner, KEY, X, y, weights=weights, mesh=mesh)
+        return (je.predict if learner.regression else je.predict_proba)(model, X[0]).max()
+
+    slope, mesh = jax.jit(jax.grad(output), static_argnums=1), mesh_of("both", axis_types=AUTO)
+    assert np.abs(slope(weights, None)).max() > 1e-4
+    np.testing.assert_allclose(slope(weights, mesh), slope(weights, None), atol=1e-6)
+
+
+@slow
+def test_members_that_keep_a_key_come_back_from_a_mesh():
+    one, two = (
+        je.fit(je.bagging(Guesser(), 5), KEY, *blobs(), mesh=mesh)
+        for mesh in (None, mesh_of("members"))
+    )
+    assert (one.members.key == two.members.key).all()

@@ -7,16 +7,16 @@ import warnings
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-import jax.numpy as jnp
 import numpy as np
 import sklearn.ensemble
 import sklearn.linear_model
 import sklearn.tree
-from jax import Array
 
 import jaxens as je
 from jaxens import settings
-from jaxens.ensembles.wrapper import MAX_MEMBERS, Wrapper
+from jaxens.ensembles.wrapper import MAX_MEMBERS
+from jaxens.inputs import MAX_FEATURES
+from jaxens.sklearn.variants import Balanced, Normalised, Pasting, Samme
 
 Parameters = dict[str, Any]
 
@@ -33,15 +33,7 @@ class Sample(NamedTuple):
     n_rows: int
     n_classes: int | None
     total_weight: float | None  # None if the rows have no weights
-
-
-class Balanced(Wrapper):
-    """Gives each class the same total weight in one member's sample."""
-
-    def fit(self, key: Array, features: Any, y: Array, weights: Array, task: je.Task) -> je.Model:
-        """Fit the member on weights divided by their class's total."""
-        totals = task.total(jnp.zeros(task.n_outputs, weights.dtype).at[y].add(weights))
-        return self.learner.fit(key, features, y, weights / jnp.maximum(totals[y], 1), task)
+    n_features: int = MAX_FEATURES
 
 
 def learner_for(estimator: Any, sample: Sample, *, outermost: bool = False) -> je.Learner:
@@ -84,12 +76,13 @@ def _tree(unused: Parameters, sample: Sample, random_thresholds: bool = False) -
         raise ValueError(f"min_weight_fraction_leaf must be at most 0.5, not {share}")
     splitter = _only("splitter", unused.pop("splitter", "best"), "best", "random")
     criterion = unused.pop("criterion")
+    n_drawn = settings.feature_amount(unused.pop("max_features"))
     return je.tree(
         max_depth=unused.pop("max_depth"),
         min_leaf=_rows("min_samples_leaf", unused.pop("min_samples_leaf"), sample),
         min_split=_rows("min_samples_split", unused.pop("min_samples_split"), sample, least=2),
         min_leaf_share=share,
-        max_features=unused.pop("max_features"),
+        max_features=min(n_drawn, sample.n_features) if isinstance(n_drawn, int) else n_drawn,
         criterion="entropy" if criterion == "log_loss" else criterion,
         task="classification" if sample.n_classes else "regression",
         random_thresholds=random_thresholds or splitter == "random",
@@ -146,14 +139,20 @@ def _member(unused: Parameters, sample: Sample, default: je.Learner) -> je.Learn
 
 
 def _bagging(unused: Parameters, sample: Sample) -> je.Learner:
-    member = _member(unused, sample, je.tree())
-    return _bagged(member, unused, sample, max_features=unused.pop("max_features"))
+    n_drawn = settings.feature_amount(unused.pop("max_features"))
+    own = sample._replace(n_features=settings.feature_count(n_drawn, sample.n_features))
+    member = _member(unused, own, je.tree())
+    bagged: Any = _bagged(member, unused, sample, max_features=n_drawn)
+    return bagged if bagged.with_replacement else Pasting(**vars(bagged))
 
 
 def _adaboost(unused: Parameters, sample: Sample) -> je.Learner:
     count = settings.whole("n_estimators", unused.pop("n_estimators"), most=MAX_MEMBERS)
+    translated = not isinstance(unused["estimator"], je.Learner)
     member = _member(unused, sample, je.stump())
-    return je.adaboost(member, count, learning_rate=unused.pop("learning_rate"))
+    if translated and not member.ignores_weight_scale:
+        member = Normalised(member)
+    return Samme(**vars(je.adaboost(member, count, learning_rate=unused.pop("learning_rate"))))
 
 
 def _logistic(unused: Parameters, sample: Sample) -> je.Learner:

@@ -12,10 +12,19 @@ from sklearn.tree import DecisionTreeClassifier, ExtraTreeClassifier
 import jaxens as je
 import jaxens.sklearn as js
 from jaxens.sklearn.recipes import Sample, learner_for
+from jaxens.sklearn.variants import Pasting, Samme
 
 
 def learner(estimator, n_classes=3, total_weight=None):
-    return learner_for(estimator, Sample(200, n_classes, total_weight), outermost=True)
+    return learner_for(estimator, Sample(200, n_classes, total_weight, 10), outermost=True)
+
+
+def samme(*arguments, **options):
+    return Samme(**vars(je.adaboost(*arguments, **options)))
+
+
+def pasting(*arguments, **options):
+    return Pasting(**vars(je.bagging(*arguments, replace=False, **options)))
 
 
 @pytest.mark.parametrize("name", js.__all__)
@@ -46,22 +55,23 @@ def test_names_and_defaults_are_scikit_learns(name):
         (js.BaggingClassifier(), je.bagging(je.tree(), 10, max_features=1.0)),
         (
             js.BaggingClassifier(ExtraTreeClassifier(), 3, bootstrap=False, max_features=2),
-            je.bagging(
-                je.tree(max_features="sqrt", random_thresholds=True),
-                3,
-                replace=False,
-                max_features=2,
-            ),
+            pasting(je.tree(max_features="sqrt", random_thresholds=True), 3, max_features=2),
         ),
-        (js.AdaBoostClassifier(), je.adaboost()),
-        (js.AdaBoostClassifier(je.tree(max_depth=3)), je.adaboost(je.tree(max_depth=3))),
+        (js.ExtraTreesClassifier(max_features=11), je.extra_trees(max_features=10)),
+        (
+            js.BaggingClassifier(DecisionTreeClassifier(max_features=8), max_features=0.5),
+            je.bagging(je.tree(max_features=5), 10, max_features=0.5),
+        ),
+        (js.AdaBoostClassifier(je.softmax()), samme(je.softmax())),
+        (js.AdaBoostClassifier(), samme()),
+        (js.AdaBoostClassifier(je.tree(max_depth=3)), samme(je.tree(max_depth=3))),
         (
             js.AdaBoostClassifier(DecisionTreeClassifier(max_depth=2), learning_rate=0.5),
-            je.adaboost(je.tree(max_depth=2), learning_rate=0.5),
+            samme(je.tree(max_depth=2), learning_rate=0.5),
         ),
         (
             js.AdaBoostClassifier(sklearn.ensemble.RandomForestClassifier(2)),
-            je.adaboost(je.random_forest(2)),
+            samme(je.random_forest(2)),
         ),
     ],
 )

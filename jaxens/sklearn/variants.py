@@ -1,0 +1,44 @@
+"""Learners that give scikit-learn's meaning where it differs from the core's."""
+
+from typing import Any
+
+import jax.numpy as jnp
+from jax import Array
+
+from jaxens.ensembles.adaboost import AdaBoost
+from jaxens.ensembles.bagging import Bagging
+from jaxens.ensembles.wrapper import Wrapper
+from jaxens.learner import Model, Task
+
+
+class Balanced(Wrapper):
+    """Gives each class the same total weight in one member's sample."""
+
+    def fit(self, key: Array, features: Any, y: Array, weights: Array, task: Task) -> Model:
+        """Fit the member on weights divided by their class's total."""
+        totals = task.total(jnp.zeros(task.n_outputs, weights.dtype).at[y].add(weights))
+        return self.learner.fit(key, features, y, weights / jnp.maximum(totals[y], 1), task)
+
+
+class Normalised(Wrapper):
+    """Fits a member on weights that sum to 1, as scikit-learn's AdaBoost does."""
+
+    ignores_weight_scale = property(lambda self: True)
+
+    def fit(self, key: Array, features: Any, y: Array, weights: Array, task: Task) -> Model:
+        """Fit the member on shares of the total weight."""
+        return self.learner.fit(key, features, y, weights / task.total(weights.sum()), task)
+
+
+class Samme(AdaBoost):
+    """AdaBoost in which a perfect member has a vote weight of 1."""
+
+    def vote_weight(self, log_odds: Array, perfect: Array) -> Array:
+        """Return the say of a member that beats chance."""
+        return jnp.where(perfect, 1, super().vote_weight(log_odds, perfect))
+
+
+class Pasting(Bagging):
+    """Bagging without replacement, in which the row weights set the odds of a draw."""
+
+    weights_are_odds = property(lambda self: True)

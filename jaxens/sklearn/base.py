@@ -1,6 +1,8 @@
 """What all estimators share: reading the data, calling the core, and handing back NumPy."""
 
 import contextlib
+import functools
+import threading
 import warnings
 from collections.abc import Callable, Iterator
 from typing import Any, Self
@@ -16,9 +18,19 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 import jaxens as je
 from jaxens import execution, settings
+from jaxens.fitting import fit_without_warning
+from jaxens.learner import Signature
 from jaxens.sklearn import recipes, tables
-from jaxens.sklearn.encoding import learn_encoding, needs_float64
+from jaxens.sklearn.encoding import learn_encoding
+from jaxens.sklearn.widening import in_precision, needs_float64
 from jaxens.storage import on_device
+
+ONE_HOT_AT_ONCE = 2**24  # entries of a dense one-hot table, where it can be split or avoided
+MAX_ONE_HOT = 2**27  # entries that one column may become, in a fit that copies them a few times
+
+# scikit-learn and pandas read data inside `warnings.catch_warnings`. If two threads overlap there,
+# one leaves the other's filters installed for good.
+_READING = threading.RLock()
 
 
 class Estimator(BaseEstimator):
@@ -30,6 +42,7 @@ class Estimator(BaseEstimator):
     """
 
     random_state: Any
+    _metric: Callable[..., float]
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Fit the estimator. If that fails, it stays as it was.
@@ -50,37 +63,62 @@ class Estimator(BaseEstimator):
         return self
 
     def _fit(self, X: Any, y: Any, sample_weight: Any) -> None:
-        table = tables.read_table(X, self)
-        validate_data(self, X, y, skip_check_array=True)
-        y, n_classes = self._read_y(y)
-        check_consistent_length(table.numbers, y)
-        weights = self._weigh(y, _read_weights(sample_weight, len(y)))
+        with _READING:
+            table = tables.read_table(X, self)
+            validate_data(self, X, y, skip_check_array=True)
+            y, n_classes = self._read_y(y)
+            check_consistent_length(table.numbers, y)
+            weights = self._weigh(y, _read_weights(sample_weight, len(y)))
         sample = recipes.Sample(len(y), n_classes, None if weights is None else weights.sum())
         learner = recipes.learner_for(self, sample, outermost=True)
+        if weights is not None and learner.ignores_weight_scale:
+            weights = _ratios(weights)
         for_trees = learner.accepts_categorical and learner.accepts_missing
         self.encoding_, rows = learn_encoding(table, weights, self._categorical(), for_trees)
         live: Any = slice(None) if weights is None else weights > 0
         wide = needs_float64(rows[live]) or (not n_classes and needs_float64(y[live, None]))
+        wide |= weights is not None and not 1e-20 < weights.max() < 1e20
         wide |= jax.enable_x64.value and rows.dtype != np.float32
-        rows = _in_precision(rows, wide)
+        learner, rows = self._spread_levels(learner, in_precision(rows, wide), table)
+        unordered = self.encoding_.levels.keys() - self.encoding_.orders.keys()
         key = jax.random.key(check_random_state(self.random_state).randint(2**31 - 1))
-        with self._running(wide), warnings.catch_warnings():
-            warnings.filterwarnings("ignore", "softmax stopped short")
-            self.model_ = je.fit(
+        with self._running(wide):
+            model, caveat = fit_without_warning(
                 learner,
                 key,
                 rows,
-                y if n_classes else _in_precision(y, wide),
+                y if n_classes else in_precision(y, wide),
                 weights=weights,
                 n_classes=n_classes,
-                categorical=list(self.encoding_.levels) if for_trees else None,
+                categorical=unordered if for_trees else None,
                 progress=True if getattr(self, "verbose", 0) else None,
             )
+            self.model_ = model.replace(signature=self._signature(model.signature))
             if scoring := getattr(self, "oob_score", False):
-                self._score_out_of_bag(rows, y, scoring if callable(scoring) else None)
-        if (caveat := self.model_.caveat()) and caveat.startswith("softmax stopped short"):
+                metric = scoring if callable(scoring) else self._metric
+                self._score_out_of_bag(rows, y, functools.partial(evaluate, metric))
+        if caveat and caveat.startswith("softmax stopped short"):
             advice = "the solver stopped short of the optimum; raise max_iter or tol, or lower C"
             warnings.warn(advice, ConvergenceWarning, stacklevel=3)
+        elif caveat:
+            warnings.warn(caveat, RuntimeWarning, stacklevel=3)
+
+    def _spread_levels(
+        self, learner: je.Learner, rows: np.ndarray, table: tables.Table
+    ) -> tuple[je.Learner, np.ndarray]:
+        """Return the learner and the rows that together give the one-hot model, if it is one."""
+        if self.encoding_.one_hot and len(rows) * self._widths().max() > MAX_ONE_HOT:
+            raise self.encoding_.too_wide(table)
+        return learner, self.encoding_.expand(rows, table)
+
+    def _widths(self) -> np.ndarray:
+        return self.encoding_.widths(self.n_features_in_)
+
+    def _signature(self, signature: Signature) -> Signature:
+        """Describe the columns that `encode` gives."""
+        if self.encoding_.one_hot:
+            signature = signature._replace(n_features=int(self._widths().sum()))
+        return signature._replace(names=self.encoding_.names and tuple(self.encoded_names_))
 
     def _read_y(self, y: Any) -> tuple[np.ndarray, int | None]:
         return tables.read_targets(y), None
@@ -106,14 +144,29 @@ class Estimator(BaseEstimator):
 
     def encode(self, X: Any) -> np.ndarray:
         """Return the (n, p) floats that `model_` takes, for use with `jax.jit` or `jaxens`."""
-        rows = self._read(X)
-        return _in_precision(rows, self.model_.signature.float64)
+        rows, table = self._read(X)
+        return self.encoding_.expand(in_precision(rows, self.model_.signature.float64), table)
 
-    def _read(self, X: Any) -> np.ndarray:
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """Return a classifier's accuracy, or a regressor's R²."""
+        return evaluate(self._metric, y, self.predict(X), sample_weight=sample_weight)
+
+    def _read(self, X: Any) -> tuple[np.ndarray, tables.Table]:
         check_is_fitted(self)
-        table = tables.read_table(X, self)
-        validate_data(self, X, reset=False, skip_check_array=True)
-        return self.encoding_.apply(table)
+        with _READING:
+            table = tables.read_table(X, self)
+            validate_data(self, X, reset=False, skip_check_array=True)
+        return self.encoding_.apply(table), table
+
+    def _answer(self, function: Callable[..., Any], X: Any) -> np.ndarray:
+        """Return `function(model_, encode(X))`, without ever holding a large one-hot table."""
+        rows, table = self._read(X)
+        rows = in_precision(rows, self.model_.signature.float64)
+        width = self.model_.signature.n_features
+        size = max(1, ONE_HOT_AT_ONCE // width) if self.encoding_.one_hot else len(rows)
+        batches = [rows[start : start + size] for start in range(0, len(rows), size)]
+        answers = [self._call(function, self.encoding_.expand(b, table)) for b in batches]
+        return answers[0] if len(answers) == 1 else np.concatenate(answers)
 
     def _call(self, function: Callable[..., Any], *arguments: Any) -> np.ndarray:
         """Return `function(model_, *arguments)`, in the precision that the model was fitted in."""
@@ -152,14 +205,17 @@ class Classifier(ClassifierMixin, Estimator):
         classes_: The sorted labels, in the order of the columns of `predict_proba`.
     """
 
+    _metric = staticmethod(accuracy_score)
+    score = Estimator.score
+
     def predict(self, X: Any) -> np.ndarray:
         """Return each row's likeliest label."""
-        labels = self._call(je.predict, self.encode(X))
+        labels = self._answer(je.predict, X)
         return self.classes_[labels]
 
     def predict_proba(self, X: Any) -> np.ndarray:
         """Return (n, K) class probabilities."""
-        return _as_float64(self._call(je.predict_proba, self.encode(X)))
+        return _as_float64(self._answer(je.predict_proba, X))
 
     def predict_log_proba(self, X: Any) -> np.ndarray:
         """Return the logarithms of `predict_proba`."""
@@ -200,9 +256,12 @@ class Classifier(ClassifierMixin, Estimator):
 class Regressor(RegressorMixin, Estimator):
     """An estimator of real values."""
 
+    _metric = staticmethod(r2_score)
+    score = Estimator.score
+
     def predict(self, X: Any) -> np.ndarray:
         """Return each row's predicted value."""
-        return self._call(je.predict, self.encode(X)).astype(np.float64)
+        return self._answer(je.predict, X).astype(np.float64)
 
     def _score_out_of_bag(self, rows: np.ndarray, y: np.ndarray, scoring: Any) -> None:
         self.oob_prediction_ = np.asarray(je.oob_predict(self.model_, rows)).astype(np.float64)
@@ -213,6 +272,12 @@ class Regressor(RegressorMixin, Estimator):
 def fitted_attributes(estimator: Any) -> dict[str, Any]:
     """Return what a fit has set."""
     return {k: v for k, v in vars(estimator).items() if k.endswith("_") and not k.startswith("_")}
+
+
+def evaluate(metric: Callable[..., float], *arguments: Any, **options: Any) -> float:
+    """Call one of scikit-learn's metrics, from any thread."""
+    with _READING:
+        return metric(*arguments, **options)
 
 
 def _read_weights(weights: Any, n_rows: int) -> np.ndarray | None:
@@ -229,9 +294,9 @@ def _read_weights(weights: Any, n_rows: int) -> np.ndarray | None:
     return weights
 
 
-def _in_precision(array: np.ndarray, wide: bool) -> np.ndarray:
-    with np.errstate(over="ignore"):  # Trees put infinity on the right side of any threshold.
-        return array.astype(np.float64 if wide else np.float32, copy=False)
+def _ratios(weights: np.ndarray) -> np.ndarray:
+    """Remove any common factor before rounding to float32, which would otherwise depend on it."""
+    return weights / max(weights[weights > 0].min(), weights.max() / 2**40)
 
 
 def _as_float64(shares: np.ndarray) -> np.ndarray:

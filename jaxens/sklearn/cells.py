@@ -6,7 +6,6 @@ import math
 import numbers
 import re
 import unicodedata
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -18,14 +17,8 @@ ZONED_DATES = "dates with a time zone"
 DURATIONS = "durations"
 CATEGORIES = "categories"
 
-FEW_LEVELS = 20  # So few values lose little as categories, whatever they were meant to be.
+LONG = 2**49  # From here on, a step of 1 is lost in float64, or is taken for its rounding.
 ISO_DATE = re.compile(r"\d{4}-\d\d-\d\d")
-PADDED_CODE = re.compile(r"0\d+")
-MONTH = r"(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*+"
-NUMBER_LIKE = re.compile(
-    rf"(?:{MONTH})?[-\u2212+(<>$€£¥ ]*\d(?:[-+\d.,':/\sTZE]|{MONTH})*(?:[%)€]|[AP]M|UTC)?",
-    re.IGNORECASE,
-)
 BOOLEANS = {"true": 1.0, "false": 0.0}
 # pandas reads these as gaps and polars does not. Among other text, "NA" may be Namibia.
 GAP_WORDS = {"na", "n/a", "#n/a", "<na>", "nan", "nat", "none", "null"}
@@ -46,6 +39,11 @@ def is_gap_word(value: Any) -> bool:
     return isinstance(value, str) and value.strip().lower() in GAP_WORDS
 
 
+def is_rounded(value: Any) -> bool:
+    """Tell whether a value is a float so large that it stands for several integers."""
+    return isinstance(value, float | np.floating) and 2**53 <= abs(float(value)) < math.inf
+
+
 def level(value: Any) -> str:
     """Name a value's level, so that 1, 1.0 and " 1" are the same one."""
     if isinstance(value, float | np.floating) and float(value).is_integer():
@@ -55,8 +53,13 @@ def level(value: Any) -> str:
     return unicodedata.normalize("NFC", str(value).strip())
 
 
+def caseless(value: Any) -> str:
+    """Name a value's level without regard to case, in any script."""
+    return unicodedata.normalize("NFKC", unicodedata.normalize("NFKD", level(value)).casefold())
+
+
 def measure(value: Any) -> tuple[str, float]:
-    """Return a value's kind and its size, which is in seconds for dates and durations."""
+    """Return a value's kind and its size: seconds for a date or duration, an int if it is long."""
     if isinstance(value, str):
         value = _parse(value.strip())
     if isinstance(value, np.datetime64 | np.timedelta64):
@@ -64,6 +67,10 @@ def measure(value: Any) -> tuple[str, float]:
     elif hasattr(value, "to_timestamp"):  # A pandas Period stands for its start.
         value = value.to_timestamp()
     match value:
+        case float():
+            return NUMBERS, float(value)
+        case numbers.Integral() | decimal.Decimal() if LONG <= abs(float(value)) < math.inf:
+            return NUMBERS, int(value)
         case numbers.Real() | decimal.Decimal() | np.bool_():
             return NUMBERS, float(value)
         case numbers.Complex():
@@ -89,7 +96,9 @@ def _parse(text: str) -> Any:
     try:
         if ISO_DATE.match(text):
             return datetime.datetime.fromisoformat(text)
-        return text if "_" in text else float(text)
+        if "_" in text:
+            return text
+        return decimal.Decimal(text) if LONG <= abs(size := float(text)) < math.inf else size
     except ValueError:
         return text
 
@@ -100,30 +109,4 @@ def alias(value: Any) -> float:
     A reader may have made 501 of "00501", True of "true", or a date of "2024-01-31".
     """
     size = measure(value)[1]
-    return float(np.float32(size)) if abs(size) < 2**24 else size
-
-
-def kind_of(values: Sequence[Any], label: str) -> str:
-    """Decide what a column holds, from its distinct values that are not missing.
-
-    Raises:
-        ValueError: If many numbers or dates would otherwise be taken for unrelated levels.
-    """
-    values = [value for value in values if not is_gap_word(value)]
-    kinds = [measure(value)[0] for value in values]
-    if not kinds or any(isinstance(v, str) and PADDED_CODE.fullmatch(v.strip()) for v in values):
-        return CATEGORIES
-    if len(set(kinds)) == 1 and kinds[0] != CATEGORIES:
-        return kinds[0]
-    ordered = sum(
-        kind != CATEGORIES or bool(NUMBER_LIKE.fullmatch(level(value)))
-        for value, kind in zip(values, kinds, strict=True)
-    )
-    if ordered > max(FEW_LEVELS, 0.9 * len(values)):
-        odd = CATEGORIES if CATEGORIES in kinds else min(set(kinds), key=kinds.count)
-        raise ValueError(
-            f"{label} looks like numbers or dates, but {values[kinds.index(odd)]!r} cannot be read "
-            "as one of them; convert the column (in read_csv: na_values, decimal, thousands, "
-            "parse_dates), or give it a categorical dtype if its values are codes"
-        )
-    return CATEGORIES
+    return float(np.float32(size) if abs(size) < 2**24 else size)

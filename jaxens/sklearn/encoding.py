@@ -1,13 +1,15 @@
 """What is learned about a table's columns, and how it turns any later table into numbers."""
 
+import itertools
 from collections.abc import Collection
 from typing import Any, NamedTuple
 
 import numpy as np
+from scipy import sparse
 
-from jaxens.inputs import MAX_LEVELS, NARROWING_SAMPLE
-from jaxens.sklearn import cells
-from jaxens.sklearn.tables import MAX_DENSE_ENTRIES, Coded, Table
+from jaxens.inputs import MAX_LEVELS
+from jaxens.sklearn import cells, integers, levels, text
+from jaxens.sklearn.tables import MAX_DENSE_ENTRIES, Coded, Long, Table
 
 
 class Encoding(NamedTuple):
@@ -19,67 +21,113 @@ class Encoding(NamedTuple):
         levels: The sorted levels of each categorical column. Any other value counts as missing.
         means: (p,) what fills the gaps, for a model that needs finite numbers. It also gets a
             column of 0 and 1 for each level. None for trees, which take gaps and codes.
+        orders: All categories of each ordered column, in order. Trees get their ranks, and other
+            models the nearest of `levels`.
+        knots: What `integers.place` needs, for each column of integers that float64 would merge.
+        exact: The categorical columns whose levels are known to have lost no digits.
     """
 
     names: tuple[str, ...] | None
     kinds: dict[int, str]
     levels: dict[int, list[str]]
     means: np.ndarray | None = None
+    orders: dict[int, list[str]] = {}  # noqa: RUF012
+    knots: dict[int, np.ndarray] = {}  # noqa: RUF012
+    exact: list[int] = []  # noqa: RUF012
+
+    @property
+    def one_hot(self) -> list[int]:
+        """The columns that become a column of 0 and 1 for each level."""
+        return [] if self.means is None else sorted(self.levels)
 
     def apply(self, table: Table) -> np.ndarray:
-        """Return the array that the model takes, in the table's precision."""
+        """Return a new table's (n, p) numbers and level codes."""
         if self.names and table.names and self.names != table.names:
             raise ValueError(
                 f"X has the columns {table.names}, but the fit had {self.names}; "
                 "they must be the same and in the same order"
             )
-        return self.expand(self.recode(table), table)
+        return self._fill(self._recode(table, new=True), table)
 
-    def recode(self, table: Table) -> np.ndarray:
-        """Return (n, p) numbers and level codes, with NaN for gaps."""
-        special = self.kinds.keys() | table.contents.keys()
+    def _recode(self, table: Table, new: bool) -> np.ndarray:
+        special = self.kinds.keys() | self.knots.keys() | table.contents.keys()
         X = table.numbers.astype(np.float64, order="F") if special else table.numbers
-        for j in special:
-            if j in self.levels:
-                X[:, j] = _codes(table, j, self.levels[j])
-            else:
-                X[:, j] = _sizes(table, j, self.kinds.get(j, cells.NUMBERS))
+        for j in sorted(special):
+            X[:, j] = self._codes(table, j, new) if j in self.levels else self._numbers(table, j)
         return X
 
-    def expand(self, X: np.ndarray, table: Table) -> np.ndarray:
-        """Fill gaps and spread levels over columns, if the model needs that."""
-        if self.means is None:
+    def _codes(self, table: Table, j: int, new: bool) -> np.ndarray:
+        codes, values = _distinct(table, j)
+        known = self.orders.get(j, self.levels[j])
+        found = levels.find(values, known, j in self.exact, table.label(j))
+        if new:
+            levels.check_new(values, codes, found, known, table.label(j))
+        if j in self.orders and self.means is not None:
+            ranks = found[present := ~np.isnan(found)].astype(np.intp)
+            found[present] = levels.nearest(known, self.levels[j])[ranks]
+        return np.append(found, np.nan)[codes]
+
+    def _numbers(self, table: Table, j: int) -> np.ndarray:
+        numbers, exact = _sizes(table, j, self.kinds.get(j, cells.NUMBERS))
+        if j not in self.knots:
+            return numbers
+        finite, placed = np.isfinite(numbers), numbers.astype(np.float64)
+        if integers.any_rounded(exact):
+            raise integers.lost_digits(table.label(j))
+        placed[finite] = integers.place(exact[finite], self.knots[j])
+        return placed
+
+    def _fill(self, X: np.ndarray, table: Table, live: Any = slice(None)) -> np.ndarray:
+        if self.means is None or (finite := np.isfinite(X)).all():
             return X
-        if not np.isfinite(X).all():
-            for j in np.flatnonzero(np.isinf(X).any(axis=0))[:1].tolist():
-                raise ValueError(
-                    f"{table.label(j)} holds infinity, which a linear model cannot use; "
-                    "clip it, or replace it with NaN"
-                )
-            X = np.where(np.isnan(X), self.means.astype(X.dtype), X)
-        if not self.levels:
-            return X
-        widths = self.widths(X.shape[1])
-        if len(X) * widths.sum() > MAX_DENSE_ENTRIES // 2:
-            widest = table.label(int(widths.argmax()))
+        for j in np.flatnonzero(np.isinf(X)[live].any(axis=0))[:1].tolist():
             raise ValueError(
-                f"{widest} has {widths.max():,} levels, too many to one-hot "
-                f"encode for {len(X):,} rows; drop it, group its levels, or use a forest"
+                f"{table.label(j)} holds infinity, which a linear model cannot use; "
+                "clip it, or replace it with NaN"
             )
-        expanded = np.zeros((len(X), widths.sum()), order="F")
-        for j, start in enumerate(np.cumsum(widths) - widths):
-            if j in self.levels:
-                rows = np.flatnonzero(X[:, j] >= 0)
-                expanded[rows, start + X[rows, j].astype(np.intp)] = 1
-            else:
-                expanded[:, start] = X[:, j]
+        return np.where(finite, X, self.means.astype(X.dtype))
+
+    def expand(self, X: np.ndarray, table: Table) -> np.ndarray:
+        """Turn what `apply` gave into the dense array that the model takes, of the same dtype."""
+        if not self.one_hot:
+            return X
+        if len(X) * self.widths(X.shape[1]).sum() > MAX_DENSE_ENTRIES // 2:
+            raise self.too_wide(table)
+        indicators, plain, places = self._spread(X)
+        expanded = indicators.toarray()
+        expanded[:, places] = X[:, plain]
         return expanded
+
+    def product(self, X: np.ndarray, table: Table, coef: np.ndarray) -> np.ndarray:
+        """Return `expand(X, table) @ coef`, without a dense one-hot table."""
+        if not self.one_hot:
+            return self.expand(X, table) @ coef
+        indicators, plain, places = self._spread(X)
+        return X[:, plain] @ coef[places] + indicators @ coef
+
+    def _spread(self, X: np.ndarray) -> tuple[sparse.csr_array, np.ndarray, np.ndarray]:
+        """Return the one-hot part of the model's table, X's other columns, and their places."""
+        widths, codes = self.widths(X.shape[1]), X[:, self.one_hot].astype(np.int32)
+        starts, present = np.cumsum(widths) - widths, codes >= 0
+        columns = (codes + starts[self.one_hot])[present]
+        ends = np.append(0, np.cumsum(present.sum(axis=1)))
+        ones, shape = np.ones(len(columns), X.dtype), (len(X), widths.sum())
+        plain = np.delete(np.arange(X.shape[1]), self.one_hot)
+        return sparse.csr_array((ones, columns, ends), shape), plain, starts[plain]
+
+    def too_wide(self, table: Table) -> ValueError:
+        """Return the error for a table whose dense one-hot form is too large."""
+        widths = self.widths(table.numbers.shape[1])
+        return ValueError(
+            f"{table.label(int(widths.argmax()))} has {widths.max():,} levels, too many to "
+            f"one-hot encode for {len(table.numbers):,} rows; drop it, group its levels, or use a "
+            "forest or LogisticRegression alone, which need no such table"
+        )
 
     def widths(self, n_features: int) -> np.ndarray:
         """Return how many of the model's columns each of the table's becomes."""
         widths = np.ones(n_features, np.intp)
-        if self.means is not None:
-            widths[list(self.levels)] = [len(levels) for levels in self.levels.values()]
+        widths[self.one_hot] = [len(self.levels[j]) for j in self.one_hot]
         return widths
 
     def encoded_names(self, n_features: int) -> list[str]:
@@ -97,35 +145,65 @@ def learn_encoding(
 ) -> tuple[Encoding, np.ndarray]:
     """Learn an encoding from the rows of positive weight, and apply it to the whole table."""
     live: Any = slice(None) if weights is None else weights > 0
-    encoding = Encoding(table.names, {}, {})
+    table = table if weights is None or live.all() else _without_dead_values(table, live)
+    means = None if for_trees else np.zeros(table.numbers.shape[1])
+    encoding = Encoding(table.names, {}, {}, means, {}, {}, [])
     for j in sorted({*table.contents, *categorical}):
-        kind = cells.CATEGORIES if j in categorical else table.contents[j]
-        if kind == cells.CATEGORIES or isinstance(kind, Coded):
-            codes, values = _distinct(table, j)
-            seen = np.bincount(codes[live] + 1, minlength=len(values) + 1)[1:]
-            values = [values[index] for index in np.flatnonzero(seen)]
-        if isinstance(kind, Coded):
-            kind = cells.CATEGORIES if kind.declared else cells.kind_of(values, table.label(j))
-        if kind == cells.CATEGORIES:
-            encoding.levels[j] = _levels(values, table.label(j))
+        content = table.contents.get(j)
+        kind = content if isinstance(content, str) else cells.NUMBERS
+        if j in categorical or isinstance(content, Coded):
+            kind = _learn_levels(encoding, table, j, live, j in categorical)
         if kind != cells.NUMBERS:
             encoding.kinds[j] = kind
-    X = encoding.recode(table)
-    if not for_trees:
-        means = _means(X[live], None if weights is None else weights[live])
-        means[list(encoding.levels)] = -1  # No level has this code, so a gap gives zeros.
-        encoding = encoding._replace(means=means)
-    return encoding, encoding.expand(X, table)
+        elif (knots := _learn_knots(table, j, live, for_trees)) is not None:
+            encoding.knots[j] = knots
+    X = encoding._recode(table, new=False)
+    if means is not None:
+        means[:] = _means(X[live], None if weights is None else weights[live])
+        means[encoding.one_hot] = -1  # No level has this code, so a gap gives zeros.
+    return encoding, encoding._fill(X, table, live)
 
 
-def _levels(values: list[Any], label: str) -> list[str]:
-    levels = sorted(set(map(cells.level, values)))
-    if len(levels) > MAX_LEVELS:
+def _learn_knots(table: Table, j: int, live: Any, for_trees: bool) -> np.ndarray | None:
+    numbers, exact = (sizes[live] for sizes in _sizes(table, j, cells.NUMBERS))
+    finite = np.isfinite(numbers)
+    if np.all(np.abs(numbers[finite]) < cells.LONG) or integers.any_rounded(exact):
+        return None
+    return integers.learn_knots(exact[finite], for_trees)
+
+
+def _without_dead_values(table: Table, live: np.ndarray) -> Table:
+    """Forget the text and objects that only rows of weight 0 hold."""
+    coded = {j: content for j, content in table.contents.items() if isinstance(content, Coded)}
+    numbers = table.numbers.copy(order="F") if coded else table.numbers
+    for j, content in coded.items():
+        codes = np.where(live, numbers[:, j], -1).astype(np.intp)
+        used = np.bincount(codes + 1, minlength=len(content.values) + 1)[1:] > 0
+        numbers[:, j] = np.append(np.cumsum(used) - 1, -1)[codes]
+        coded[j] = content._replace(values=list(itertools.compress(content.values, used)))
+    return Table(numbers, {**table.contents, **coded}, table.names)
+
+
+def _learn_levels(encoding: Encoding, table: Table, j: int, live: Any, listed: bool) -> str:
+    """Return a column's kind, and note its levels and their order if it has any."""
+    content, label = table.contents.get(j), table.label(j)
+    codes, values = _distinct(table, j)
+    counts = np.bincount(codes[live] + 1, minlength=len(values) + 1)[1:]
+    declared = listed or (isinstance(content, Coded) and content.declared)
+    if not declared and (kind := text.kind_of(values, counts, label)) != cells.CATEGORIES:
+        return kind
+    kept = list(itertools.compress(values, counts))
+    encoding.levels[j] = sorted(set(map(cells.level, kept)))
+    if (n_levels := len(encoding.levels[j])) > MAX_LEVELS:
         raise ValueError(
-            f"{label} has {len(levels):,} distinct values, past the limit of {MAX_LEVELS:,} "
+            f"{label} has {n_levels:,} distinct values, past the limit of {MAX_LEVELS:,} "
             "levels; drop it if it is an identifier or free text, or group its levels"
         )
-    return levels
+    if not any(map(cells.is_rounded, kept)):
+        encoding.exact.append(j)
+    if isinstance(content, Coded) and content.order and not listed and kept:
+        encoding.orders[j] = list(dict.fromkeys(map(cells.level, content.order)))
+    return cells.CATEGORIES
 
 
 def _means(X: np.ndarray, weights: np.ndarray | None) -> np.ndarray:
@@ -142,60 +220,25 @@ def _distinct(table: Table, j: int) -> tuple[np.ndarray, list[Any]]:
     content, numbers = table.contents.get(j), table.numbers[:, j]
     if isinstance(content, Coded):
         return numbers.astype(np.intp), content.values
-    values, codes = np.unique(numbers, return_inverse=True)
-    return np.where(np.isnan(numbers), -1, codes), values[~np.isnan(values)].tolist()
+    codes, present = np.full(len(numbers), -1), ~np.isnan(numbers)
+    exact = content.exact if isinstance(content, Long) else numbers
+    values, codes[present] = np.unique(exact[present], return_inverse=True)
+    return codes, values.tolist()
 
 
-def _codes(table: Table, j: int, levels: list[str]) -> np.ndarray:
-    codes, values = _distinct(table, j)
-    position = {level: index for index, level in enumerate(levels)}
-    found = np.array([*(position.get(cells.level(value), np.nan) for value in values), np.nan])
-    if len(unmatched := np.flatnonzero(np.isnan(found[:-1]))):
-        by_alias = {cells.alias(level): index for index, level in enumerate(levels)}
-        for i in unmatched:
-            alias = cells.alias(values[i])
-            # As text, "1.10" is not "1.1", and long identifiers differ where their floats do not.
-            exact = alias.is_integer() and abs(alias) < 2**53
-            if exact or not (isinstance(values[i], str) or np.isnan(alias)):
-                found[i] = by_alias.get(alias, np.nan)
-    return found[codes]
-
-
-def _sizes(table: Table, j: int, kind: str) -> np.ndarray:
+def _sizes(table: Table, j: int, kind: str) -> tuple[np.ndarray, np.ndarray]:
+    """Return a column's sizes as floats, and again with long integers exact."""
     content, numbers = table.contents.get(j, cells.NUMBERS), table.numbers[:, j]
     if not isinstance(content, Coded):
-        if content != kind and not np.isnan(numbers).all():
-            raise ValueError(f"{table.label(j)} held {kind} in the fit, but now holds {content}")
-        return numbers
+        held = cells.NUMBERS if isinstance(content, Long) else content
+        if held != kind and not np.isnan(numbers).all():
+            raise ValueError(f"{table.label(j)} held {kind} in the fit, but now holds {held}")
+        return numbers, content.exact if isinstance(content, Long) else numbers
     sizes = []
     for value in content.values:
         found, size = (kind, np.nan) if cells.is_gap_word(value) else cells.measure(value)
         if found != kind:
             raise ValueError(f"{table.label(j)} holds {value!r} among {kind}; convert or blank it")
         sizes.append(size)
-    return np.array([*sizes, np.nan])[numbers.astype(np.intp)]
-
-
-def needs_float64(X: np.ndarray) -> bool:
-    """Tell whether float32 would blur a column of (n, p) numbers, as it does timestamps."""
-    if X.dtype.itemsize < 4 or X.dtype == np.float32:
-        return False
-    sample = np.sort(X[:: max(1, len(X) // NARROWING_SAMPLE)].astype(np.float64), axis=0)
-    finite = np.isfinite(sample)
-    low = sample.min(axis=0, where=finite, initial=np.inf)
-    high = sample.max(axis=0, where=finite, initial=-np.inf)
-    size = np.abs(sample).max(axis=0, where=finite, initial=0)
-    out_of_range = (size > 1e30) | ((size > 0) & (size < 1e-30))
-    if out_of_range.any() or np.any((high - low > 1e-15 * size) & (high - low < size / 4096)):
-        return True
-    # Past 2^24 even whole numbers merge, so there a single lost value counts.
-    large = np.sort(X[:, size > 2**24].astype(np.float64), axis=0)
-    return bool(_lost_share(sample).max() > 0.01 or _lost_share(large).any())
-
-
-def _lost_share(ordered: np.ndarray) -> np.ndarray:
-    """Return the share of each sorted column's steps that rounding to float32 closes."""
-    with np.errstate(invalid="ignore", over="ignore"):
-        steps = np.diff(ordered, axis=0) > 1e-15 * np.abs(ordered[1:])
-        narrow = ordered.astype(np.float32)
-    return (steps & (narrow[1:] == narrow[:-1])).sum(axis=0) / np.maximum(steps.sum(axis=0), 1)
+    exact, codes = np.array([*sizes, np.nan], object), numbers.astype(np.intp)
+    return exact.astype(float)[codes], exact[codes]

@@ -1,5 +1,6 @@
 """The estimators. Each is a dataclass, so that its parameters are listed once."""
 
+import sys
 from collections.abc import Iterator
 from dataclasses import KW_ONLY, dataclass
 from typing import Any
@@ -10,7 +11,8 @@ from sklearn.metrics import accuracy_score
 from sklearn.utils import gen_batches
 
 import jaxens as je
-from jaxens.sklearn.base import Classifier, Estimator, Regressor
+from jaxens.sklearn.base import ONE_HOT_AT_ONCE, Classifier, Estimator, Regressor, evaluate
+from jaxens.sklearn.tables import Table
 
 VOTES_AT_ONCE = 2**24
 
@@ -174,7 +176,7 @@ class AdaBoostClassifier(Classifier, _WithImportances):
     def staged_score(self, X: Any, y: Any, sample_weight: Any = None) -> Iterator[float]:
         """Yield the accuracy after each round."""
         stages = self.staged_predict(X)
-        return (accuracy_score(y, labels, sample_weight=sample_weight) for labels in stages)
+        return (evaluate(accuracy_score, y, found, sample_weight=sample_weight) for found in stages)
 
     def _running_votes(self, rows: np.ndarray) -> Iterator[np.ndarray]:
         """Yield each class's summed vote weights after each round, in one reused array."""
@@ -220,7 +222,13 @@ class LogisticRegression(Classifier):
     @property
     def coef_(self) -> np.ndarray:
         """The coefficients: (1, p) for two classes, and (K, p) for more."""
-        return _contrast(np.array(self.model_.coef, np.float64).T)
+        coef = _contrast(np.array(self.model_.coef, np.float64).T)
+        # scikit-learn's selectors take this for one score a column of X, and have no other hook.
+        caller = sys._getframe(1).f_globals.get("__name__", "")
+        if not (self.encoding_.one_hot and caller.startswith("sklearn.feature_selection")):
+            return coef
+        blocks = np.split(np.abs(coef), np.cumsum(self._widths())[:-1], axis=1)
+        return np.column_stack([block.max(axis=1, initial=0) for block in blocks])
 
     @property
     def intercept_(self) -> np.ndarray:
@@ -234,7 +242,8 @@ class LogisticRegression(Classifier):
 
     def decision_function(self, X: Any) -> np.ndarray:
         """Return the logits: (n,) for two classes, and (n, K) for more."""
-        logits = self._read(X) @ self.coef_.T + self.intercept_
+        rows, table = self._read(X)
+        logits = self.encoding_.product(rows, table, self.coef_.T) + self.intercept_
         return logits[:, 0] if self.n_classes_ == 2 else logits
 
     def predict(self, X: Any) -> np.ndarray:
@@ -254,6 +263,16 @@ class LogisticRegression(Classifier):
         if n_classes == 1:
             raise ValueError(f"y holds only one class, {self.classes_[0]}; at least two are needed")
         return codes, n_classes
+
+    def _spread_levels(
+        self, learner: je.Learner, rows: np.ndarray, table: Table
+    ) -> tuple[je.Learner, np.ndarray]:
+        widths = self._widths()
+        # The dense table has the finer preconditioner, so it is used unless it is large.
+        if len(rows) * (widths.sum() - len(widths)) <= ONE_HOT_AT_ONCE:
+            return learner, self.encoding_.expand(rows, table)
+        n_levels = np.where(np.isin(np.arange(len(widths)), self.encoding_.one_hot), widths, 0)
+        return learner.replace(n_levels=tuple(n_levels[widths > 0].tolist())), rows[:, widths > 0]
 
 
 def _contrast(by_class: np.ndarray) -> np.ndarray:

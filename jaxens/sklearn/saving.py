@@ -121,5 +121,12 @@ def _check_columns(estimator: Any) -> None:
     require(categorical == set(encoding.levels), "a categorical column has no levels")
     for levels in encoding.levels.values():
         require(levels == sorted(set(map(str, levels))), "a column's levels are out of order")
+    for j, order in encoding.orders.items():
+        complete = j in categorical and set(order) >= set(encoding.levels[j]) > set()
+        require(complete and order == list(dict.fromkeys(map(str, order))), "an order is unsound")
+    for j, knots in encoding.knots.items():
+        require(j in range(n_features) and j not in encoding.kinds, "a column holds no integers")
+        ascending = knots.ndim == 1 and len(knots) > 0 and np.all(knots[1:] > knots[:-1])
+        require(bool(ascending), "a column's integers are out of order")
     width = encoding.widths(n_features).sum()
     require(width == estimator.model_.signature.n_features, "the model has other columns")

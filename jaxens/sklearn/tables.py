@@ -10,13 +10,24 @@ from sklearn.utils import check_array, column_or_1d
 from jaxens.sklearn import cells
 
 MAX_DENSE_ENTRIES = 2**30
+FEW_STEPS = 2**10  # Rounding spoils targets that span no more floats than this.
 
 
 class Coded(NamedTuple):
     """A column of text or objects, whose entries in the table are positions among its values."""
 
     values: list[Any]  # distinct and not missing; a missing entry is -1
-    declared: bool  # whether its dtype is categorical
+    declared: bool = False  # whether its dtype is categorical
+    order: list[Any] | None = None  # all categories of an ordered dtype, used or not
+
+
+class Long(NamedTuple):
+    """A column of integers, whose entries in the table may have lost their last digits."""
+
+    exact: np.ndarray  # (n,) int64 or uint64; anything where the table has NaN
+
+
+Content = str | Coded | Long
 
 
 class Table(NamedTuple):
@@ -24,12 +35,12 @@ class Table(NamedTuple):
 
     Attributes:
         numbers: (n, p) numbers, seconds or codes. It may be the caller's own array.
-        contents: For each column that holds no plain numbers, its kind or its distinct values.
+        contents: For each column that holds no plain numbers, its kind or its values.
         names: A frame's column names, as text.
     """
 
     numbers: np.ndarray
-    contents: dict[int, str | Coded]
+    contents: dict[int, Content]
     names: tuple[str, ...] | None = None
 
     def label(self, column: int) -> str:
@@ -42,20 +53,36 @@ def read_table(X: Any, estimator: Any) -> Table:
     frame = nw.from_native(X, pass_through=True)
     if isinstance(frame, nw.LazyFrame):
         raise TypeError("X is a lazy frame; pass X.collect()")
-    if isinstance(frame, nw.DataFrame) and all(frame.shape):
-        return _read_frame(frame)
-    if sparse.issparse(X):
+    if isinstance(frame, nw.DataFrame):
+        if all(frame.shape):
+            return _read_frame(frame)
+        X = np.empty(frame.shape)  # For this, scikit-learn's error gives the shape.
+    elif sparse.issparse(X):
         X = _dense(X)
     elif isinstance(X, np.ma.MaskedArray):
-        X = np.ma.filled(X.astype(float if X.dtype.kind in "biuf" else object), np.nan)
-    elif isinstance(X, list | tuple) and np.asarray(X).dtype.kind == "U":
-        X = np.array(X, object)  # NumPy would turn the numbers beside text, and NaN, into text.
+        plain = X.dtype.kind in "biuf" and not _has_long(X.data)
+        X = np.ma.filled(X.astype(float if plain else object), np.nan)
+    elif isinstance(X, list | tuple):
+        alike = np.asarray(X)  # One dtype for all may make text of NaN, or round long integers.
+        X = np.array(X, object) if alike.dtype.kind == "U" or _has_long(alike) else alike
     X = check_array(X, dtype=None, ensure_all_finite=False, input_name="X", estimator=estimator)
-    if X.dtype.kind in "biuf":
+    if X.dtype.kind in "iu":
+        return Table(X, {j: Long(X[:, j]) for j in _long_columns(X)})
+    if X.dtype.kind in "bf":
         return Table(X, {})
     if np.can_cast(X.dtype, np.float32):  # NumPy does not know JAX's bfloat16 as a kind of float.
         return Table(X.astype(np.float32), {})
     return _join([_read_objects(column) for column in X.T], None)
+
+
+def _has_long(X: np.ndarray) -> bool:
+    if X.dtype.kind not in "iuf" or X.dtype.itemsize < 8 or not X.size:
+        return False
+    return bool(np.fmax.reduce(X, None) >= cells.LONG or np.fmin.reduce(X, None) <= -cells.LONG)
+
+
+def _long_columns(X: np.ndarray) -> list[int]:
+    return [j for j, column in enumerate(X.T) if _has_long(column)] if _has_long(X) else []
 
 
 def _dense(X: Any) -> np.ndarray:
@@ -71,9 +98,13 @@ def _read_frame(frame: Any) -> Table:
     names = tuple(map(str, frame.columns))
     if frame.implementation.is_pandas():
         # One block of NumPy numbers needs no copy, and no work for each column.
-        dtypes = set(frame.to_native().dtypes)
+        native = frame.to_native()
+        dtypes = set(native.dtypes)
         if all(isinstance(dtype, np.dtype) and dtype.kind in "iuf" for dtype in dtypes):
-            return Table(frame.to_native().to_numpy(), {}, names)
+            X = native.to_numpy()
+            long = _long_columns(X) if any(dtype.kind != "f" for dtype in dtypes) else []
+            exact = {j: native.iloc[:, j].to_numpy() for j in long}
+            return Table(X, {j: Long(c) for j, c in exact.items() if c.dtype.kind != "f"}, names)
     return _join([_read_series(series) for series in frame.iter_columns()], names)
 
 
@@ -82,32 +113,60 @@ def _join(columns: list[tuple[np.ndarray, Any]], names: tuple[str, ...] | None) 
     return Table(np.stack([numbers for numbers, _ in columns]).T, contents, names)
 
 
-def _read_series(series: Any) -> tuple[np.ndarray, str | Coded]:
+def _read_series(series: Any) -> tuple[np.ndarray, Content]:
     dtype = series.dtype
     if dtype == nw.Float32:
         return series.to_numpy(), cells.NUMBERS
+    if dtype in (nw.Int64, nw.UInt64):
+        return _read_integers(series)
     if dtype.is_numeric() or dtype == nw.Boolean:
-        return series.cast(nw.Float64).to_numpy(), cells.NUMBERS
+        numbers = series.cast(nw.Float64).to_numpy()
+        if dtype.is_float() or not _has_long(numbers):
+            return numbers, cells.NUMBERS
     if dtype == nw.Datetime and dtype.time_zone:
         utc = series.dt.convert_time_zone("UTC").dt.replace_time_zone(None)
         return _seconds(utc.to_numpy(), "M8[us]"), cells.ZONED_DATES
     if dtype in (nw.Datetime, nw.Date):
-        return _seconds(series.cast(nw.Datetime("us")).to_numpy(), "M8[us]"), cells.DATES
+        times = series.cast(nw.Datetime("us")) if dtype == nw.Date else series
+        return _seconds(times.to_numpy(), "M8[us]"), cells.DATES
     if dtype == nw.Duration:
         return _seconds(series.to_numpy(), "m8[us]"), cells.DURATIONS
-    declared = dtype in (nw.Categorical, nw.Enum)
     try:
-        if series.implementation.is_pandas():
-            codes, distinct = series.to_native().factorize()
-            return _coded(codes, list(distinct), declared)
-        if dtype == nw.String or declared:
-            text = series.cast(nw.String).fill_null("")
-            distinct = text.unique().to_list()
-            codes = text.replace_strict(distinct, range(len(distinct)), return_dtype=nw.Int32)
-            return _coded(codes.to_numpy(), distinct, declared)
-        return _read_objects(series.to_list())
+        codes, coded = _read_values(series)
     except TypeError as error:
         raise TypeError(f"column {series.name!r} cannot be read: {error}") from error
+    if dtype in (nw.Categorical, nw.Enum):
+        coded = Coded(coded.values, declared=True, order=_order(series))
+    return codes, coded
+
+
+def _read_integers(series: Any) -> tuple[np.ndarray, Content]:
+    gaps = series.is_null().to_numpy()
+    exact = (series.fill_null(0) if gaps.any() else series).to_numpy()
+    return np.where(gaps, np.nan, exact), Long(exact) if _has_long(exact) else cells.NUMBERS
+
+
+def _read_values(series: Any) -> tuple[np.ndarray, Coded]:
+    if series.implementation.is_pandas():
+        codes, distinct = series.to_native().factorize()
+        return _coded(codes, list(distinct))
+    if series.dtype in (nw.String, nw.Categorical, nw.Enum):
+        text = series.cast(nw.String).fill_null("")
+        distinct = text.unique().to_list()
+        codes = text.replace_strict(distinct, range(len(distinct)), return_dtype=nw.Int32)
+        return _coded(codes.to_numpy(), distinct)
+    return _read_objects(series.to_list())
+
+
+def _order(series: Any) -> list[Any] | None:
+    """Return the categories of a categorical column, if they are ordered."""
+    if series.dtype == nw.Enum:
+        return list(series.dtype.categories)
+    own = str(getattr(series.to_native(), "dtype", ""))
+    if own == "category" or series.implementation.is_polars():
+        return None  # Of these, the ordered ones are enums. Arrow's are not.
+    arrow = series.to_arrow()
+    return arrow.dictionary.to_pylist() if arrow.type.ordered else None
 
 
 def _seconds(times: np.ndarray, dtype: str) -> np.ndarray:
@@ -127,19 +186,20 @@ def _factorize(items: Any) -> tuple[np.ndarray, list[Any]]:
 
 
 def _read_objects(items: Any) -> tuple[np.ndarray, Coded]:
-    return _coded(*_factorize(items), declared=False)
+    return _coded(*_factorize(items))
 
 
-def _coded(codes: np.ndarray, distinct: list[Any], declared: bool) -> tuple[np.ndarray, Coded]:
+def _coded(codes: np.ndarray, distinct: list[Any]) -> tuple[np.ndarray, Coded]:
     """Renumber codes so that every spelling of a gap is -1."""
     present = [index for index, value in enumerate(distinct) if not cells.is_missing(value)]
     renumbered = np.full(len(distinct) + 1, -1, np.int32)
     renumbered[present] = range(len(present))
-    return renumbered[codes], Coded([distinct[index] for index in present], declared)
+    return renumbered[codes], Coded([distinct[index] for index in present])
 
 
 def read_labels(y: Any) -> tuple[np.ndarray, np.ndarray]:
     """Return the sorted classes, and each row's position among them."""
+    y = _without_int128(y)
     y = column_or_1d(np.asarray(y, object if isinstance(y, list | tuple) else None), warn=True)
     distinct: Any
     if y.dtype == object:
@@ -156,6 +216,8 @@ def read_labels(y: Any) -> tuple[np.ndarray, np.ndarray]:
     if y.dtype == object:
         text = any(isinstance(label, str | tuple) for label in distinct)
         labels = np.fromiter(distinct, object) if text else np.array(distinct)
+        if labels.dtype.kind == "f" and labels.tolist() != distinct:  # long integers, rounded
+            labels = np.array(distinct, object)
         distinct, rank = np.unique(labels, return_inverse=True)
         codes = rank[codes]
     classes = np.asarray(distinct)
@@ -171,5 +233,20 @@ def read_labels(y: Any) -> tuple[np.ndarray, np.ndarray]:
 
 def read_targets(y: Any) -> np.ndarray:
     """Return the finite real targets of a regression."""
-    y = check_array(y, ensure_2d=False, dtype=[np.float64, np.float32], input_name="y")
-    return column_or_1d(y, warn=True)
+    given = _without_int128(y)
+    y = check_array(given, ensure_2d=False, dtype=[np.float64, np.float32], input_name="y")
+    y = column_or_1d(y, warn=True)
+    crowded = _has_long(y) and y.max() - FEW_STEPS * np.spacing(abs(y.max())) < y.min()
+    if crowded and len(set(np.asarray(given, object).flat)) > len(set(y)):
+        raise ValueError(
+            "y holds long integers that differ in digits which no float64 prediction can hold; "
+            "subtract the least of them"
+        )
+    return y
+
+
+def _without_int128(y: Any) -> Any:
+    """Make a list of a polars column that NumPy has no type for."""
+    series = nw.from_native(y, series_only=True, pass_through=True)
+    wide = isinstance(series, nw.Series) and series.dtype in (nw.Int128, nw.UInt128)
+    return series.to_list() if wide else y

@@ -8,12 +8,14 @@ import jax.numpy as jnp
 import numpy as np
 import pandas as pd
 import polars as pl
+import pyarrow as pa
 import pytest
 from scipy import sparse
 
 from jaxens.sklearn import encoding as encodings
-from jaxens.sklearn.encoding import learn_encoding, needs_float64
+from jaxens.sklearn.encoding import learn_encoding
 from jaxens.sklearn.tables import read_labels, read_table, read_targets
+from jaxens.sklearn.widening import needs_float64
 
 nan = np.nan
 DAY = 86400
@@ -37,10 +39,9 @@ SPELLINGS = {
             pd.Series(["é", pd.NA, "z"], dtype="string"),
             pd.Series(["é", nan, "z"], dtype=object),
             pd.Series([" e\u0301 ", " ", "z\t"]),
-            pd.Series(pd.Categorical(["é", None, "z"], ["é", "unused", "z"], ordered=True)),
+            pd.Series(pd.Categorical(["é", None, "z"], ["é", "unused", "z"])),
             pl.Series(["é", "", "z"]),
             pl.Series(["é", None, "z"], dtype=pl.Categorical),
-            pl.Series(["é", None, "z"], dtype=pl.Enum(["unused", "é", "z"])),
             [["é"], [nan], ["z"]],
             np.array([["é"], [""], ["z"]]),
             np.ma.array([["é"], ["z"], ["z"]], mask=[0, 1, 0]),
@@ -165,8 +166,8 @@ def test_levels_follow_values_and_unseen_ones_are_missing():
         ([0.1, 0.2], np.float32([0.2, 0.1, 0.3]), [1, 0, nan]),
         (np.float32([0.1, 0.2]), [0.2, 0.1], [1, 0]),
         (DATES, ["2024-01-03", "2024-01-02"], [1, 0]),
-        (["1.1", "beta"], ["1.10", "1.1", "gamma"], [nan, 0, nan]),
-        ([str(2**60)], [str(2**60 + 1)], [nan]),
+        (["1.1", "beta"], ["1.10", "1.1"], [nan, 0]),
+        ([str(2**60)], [str(2**60 + 1), str(2**60)], [nan, 0]),
         (["NA", "NO"], ["NA", None], [0, nan]),
     ],
 )
@@ -180,24 +181,6 @@ def test_intervals_codes_and_mixed_values_are_levels():
     assert learn(pd.Series(["00501", "10001"]))[0].levels == {0: ["00501", "10001"]}
     assert learn(pd.Series([1, "2", 2.0, "3+"]))[0].levels == {0: ["1", "2", "3+"]}
     assert learn(np.array([[7, 1], [5, 2]]), categorical={0})[1].tolist() == [[1, 1], [0, 2]]
-
-
-@pytest.mark.parametrize(
-    ("values", "culprit"),
-    [
-        ([*(f"{v}.5" for v in range(30)), "?"], r"\?"),
-        ([f"{v},5" for v in range(30)], "0,5"),
-        ([f"${v}" for v in range(30)], r"\$0"),
-        ([f"{v} Jan 2024" for v in range(1, 30)], "1 Jan 2024"),
-        ([f"January {v}, 2024" for v in range(1, 30)], "January 1, 2024"),
-        ([f"01/{v:02}/2024" for v in range(1, 30)], "01/01/2024"),
-        ([*(f"2024-01-{v:02}" for v in range(1, 30)), "2024-01-30T00:00Z"], "2024-01-30T00:00Z"),
-    ],
-)
-def test_numbers_and_dates_that_stayed_text_are_refused_with_the_cause(values, culprit):
-    with pytest.raises(ValueError, match=f"column 'x' looks like .*'{culprit}'"):
-        learn(pd.Series(values))
-    assert len(learn(pd.Series(values, dtype="category"))[0].levels[0]) == len(values)
 
 
 @pytest.mark.parametrize(
@@ -219,7 +202,9 @@ def test_a_column_that_changed_its_kind_is_refused(fitted_on, asked, message):
 def test_a_linear_model_gets_indicators_and_weighted_means():
     frame = pd.DataFrame({"c": ["b", "a", None, "left out"], "x": [1, 5, nan, 99]})
     encoding, rows = learn(frame, np.array([3.0, 1, 1, 0]), for_trees=False)
-    np.testing.assert_allclose(rows, [[0, 1, 1], [1, 0, 5], [0, 0, 2], [0, 0, 99]])
+    expected, coef = np.array([[0, 1, 1], [1, 0, 5], [0, 0, 2], [0, 0, 99]]), np.array([2, 3, 5])
+    np.testing.assert_allclose(encoding.expand(rows, table(frame)), expected)
+    np.testing.assert_allclose(encoding.product(rows, table(frame), coef), expected @ coef)
     assert encoding.encoded_names(2) == ["c=a", "c=b", "x"]
     with pytest.raises(ValueError, match="column 'x' holds infinity"):
         encoding.apply(table(frame.assign(x=np.inf)))
@@ -231,8 +216,34 @@ def test_limits_are_refused_by_name(monkeypatch):
     with pytest.raises(ValueError, match="sparse with shape"):
         table(sparse.coo_array((10**6, 10**6)))
     monkeypatch.setattr(encodings, "MAX_DENSE_ENTRIES", 10)
+    encoding, rows = learn(letters := pd.Series(list("abc")), for_trees=False)
     with pytest.raises(ValueError, match="column 'x' has 3 levels, too many"):
-        learn(pd.Series(list("abc")), for_trees=False)
+        encoding.expand(rows, table(letters))
+
+
+@pytest.mark.parametrize(
+    "column",
+    [
+        pd.Series(pd.to_datetime([1_700_000_000_123_456_789, None, -1_001])),
+        pd.Series(pd.to_datetime([1_700_000_000_123_456_789, None, 1], utc=True)),
+        pd.Series(pd.to_timedelta([1_700_000_000_123_456_789, None, 1])),
+        pd.Series([2**60 + 1, -(2**60), 3]),
+        pd.Series([2**64 - 1, 0, 3], dtype=np.uint64),
+    ],
+)
+def test_arrow_columns_are_read_as_numpys_are(column):
+    encoding, expected = learn(column)
+    arrow = pa.table({"x": column})
+    for frame in (arrow, arrow.to_pandas(types_mapper=pd.ArrowDtype), pl.from_arrow(arrow)):
+        np.testing.assert_array_equal(learn(frame)[1], expected)
+        np.testing.assert_array_equal(encoding.apply(table(frame)), expected)
+
+
+@pytest.mark.parametrize("for_trees", [True, False])
+def test_a_row_of_weight_zero_may_hold_anything(for_trees):
+    frame = pd.DataFrame({"text": ["1", "?", "2"], "day": [DATES[0], 5, DATES[2]]})
+    _, rows = learn(frame.assign(x=[3, np.inf, 4]), np.array([1.0, 0, 1]), for_trees=for_trees)
+    assert rows[::2].tolist() == [[1, JAN_2, 3], [2, JAN_2 + DAY, 4]]
 
 
 def test_what_is_no_table_is_refused():
@@ -245,6 +256,8 @@ def test_what_is_no_table_is_refused():
         table(pd.DataFrame([[1, 2]], columns=["x", "x"]))
     with pytest.raises(ValueError, match="0 sample"):
         table(pd.DataFrame({"x": []}))
+    with pytest.raises(ValueError, match="0 feature"):
+        table(pd.DataFrame(index=[1, 2]))
     with pytest.raises(ValueError, match=r"[Cc]omplex"):
         learn(pd.Series([1j, 2j]))
 
@@ -264,6 +277,10 @@ def test_float64_is_used_only_where_float32_would_blur():
         1e-50 * steps,
         1e40 * steps,
         spread,
+        1.7e9 + np.arange(100_000),
+        np.append(0, 1.7e15 + steps),
+        np.append(rng.normal(size=5000), [0, 1e40]),
+        np.append(1 + 1e-9 * np.arange(100_000), 0),
     ):
         assert needs_float64(column[:, None])
     for column in (rng.normal(size=50_000), JAN_2 + DAY * np.arange(900), [0.3, 0.1 + 0.2], [nan]):
@@ -277,6 +294,10 @@ def test_float64_is_used_only_where_float32_would_blur():
         (pd.Series(pd.Categorical(["no", "yes", "no"], ["yes", "maybe", "no"])), ["no", "yes"]),
         (pl.Series(["no", "yes", "no"], dtype=pl.Categorical), ["no", "yes"]),
         (pd.Series([-1, 2**60 + 1, -1], dtype="Int64"), [-1, 2**60 + 1]),
+        ([2**63, 2**63 + 1, 2**63], [2**63, 2**63 + 1]),
+        ([-1, 2**63 + 1, -1], [-1, 2**63 + 1]),
+        (pl.Series([2**70, 2**70 + 1, 2**70], dtype=pl.Int128), [2**70, 2**70 + 1]),
+        (pd.Series([2**60, 2**60 + 1, 2**60], dtype="int64[pyarrow]"), [2**60, 2**60 + 1]),
         (pd.Series([3, 7, 3], dtype=object), [3, 7]),
         (pd.Series([False, True, False], dtype="boolean"), [False, True]),
         ([1.0, 2.0, 1.0], [1.0, 2.0]),
@@ -298,3 +319,7 @@ def test_bad_targets_name_the_cause():
             read_labels(y)
     with pytest.raises(ValueError, match="NaN"):
         read_targets(pd.Series([1, None], dtype="Int64"))
+    for y in ([2**60, 2**60 + 1], 2**60 + 100 * np.arange(10), pl.Series([2**70, 2**70 + 1])):
+        with pytest.raises(ValueError, match="subtract the least"):
+            read_targets(y)
+    assert read_targets([0, 2**60, 2**60 + 1]).tolist() == [0, 2**60, 2**60]

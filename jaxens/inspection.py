@@ -43,7 +43,10 @@ def feature_importances(model: Any) -> Array:
     """
     if not execution.is_traced(prediction.one_model(model)):
         check(model)
-    return _shares(_without_derivative(model.importances(), model), ok(model))
+    gains = model.importances()
+    if gains.ndim > 1:
+        raise ValueError("this is a stack of members; pass their ensemble, or one `member` of it")
+    return _shares(_without_derivative(gains, model), ok(model))
 
 
 @jax.jit
@@ -103,10 +106,12 @@ def permutation_importances(
     baseline = metric(targets, prediction.predict(model, rows))
     rows = jax.device_put(rows)
     score = functools.partial(_shuffled_score, metric, model, rows, targets, orders)
-    if execution.is_traced(baseline) or execution.is_traced(orders):
-        return jnp.where(ok(model), baseline - lax.map(score, jnp.arange(rows.shape[1])), jnp.nan)
     n_classes = None if regression else jax.eval_shape(model.outputs, rows).shape[1]
-    if not inputs.usable_targets(targets, n_classes).all():
+    valid = inputs.usable_targets(targets, n_classes).all()
+    if execution.is_traced(baseline) or execution.is_traced(orders):
+        valid &= ok(model) & (prediction.accepts_missing(model) | jnp.isfinite(rows).all())
+        return blank_unless(valid, baseline - lax.map(score, jnp.arange(rows.shape[1])))
+    if not valid:
         raise_for(Fault.TARGETS if regression else Fault.LABELS)
     with execution.guard_threads(model):
         scores = list(execution.map_threads(score, range(rows.shape[1])))

@@ -92,3 +92,16 @@ except KeyboardInterrupt:
 @pytest.mark.slow
 def test_an_interrupt_ends_the_wait_for_one_long_program():
     assert subprocess.run([sys.executable, "-c", ENDLESS_FIT], timeout=120).returncode == 42
+
+
+def test_bad_labels_under_a_trace_give_no_importances():
+    X, y = blobs()
+    model = fit_small(je.stump(), X, y)
+    importances = jax.jit(lambda y: je.permutation_importances(model, KEY, X, y))
+    assert importances(y).max() > 0.1
+    assert np.isnan(importances(y + 5)).all()
+
+
+def test_an_ensembles_stacked_members_have_no_importances():
+    with pytest.raises(ValueError, match="stack of members"):
+        je.feature_importances(fit_small(je.random_forest(4), *blobs()).members)

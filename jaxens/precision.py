@@ -43,8 +43,8 @@ def narrowed(name: str, array: Any, live: Any) -> Any:
             wider = not blurred_columns(table[:, column, None], live, np.float64).any()
             raise ValueError(
                 f"{f'column {column} of ' if array.ndim == 2 else ''}{name} would lose most of "
-                f"its distinct values in {dtype}; subtract its least value or rescale it"
-                + (", or turn on jax_enable_x64" if wider else "")
+                f"its distinct values in {dtype}; subtract its mean (from integers, their least) "
+                "or rescale it" + (", or turn on jax_enable_x64" if wider else "")
             )
     return floats(array)
 

@@ -1,7 +1,6 @@
 """What all estimators share: reading the data, calling the core, and handing back NumPy."""
 
 import contextlib
-import functools
 import threading
 import warnings
 from collections.abc import Callable, Iterator
@@ -18,6 +17,7 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 import jaxens as je
 from jaxens import execution, settings
+from jaxens.ensembles import out_of_bag
 from jaxens.fitting import fit_without_warning
 from jaxens.learner import Signature
 from jaxens.sklearn import recipes, tables
@@ -69,7 +69,8 @@ class Estimator(BaseEstimator):
             y, n_classes = self._read_y(y)
             check_consistent_length(table.numbers, y)
             weights = self._weigh(y, _read_weights(sample_weight, len(y)))
-        sample = recipes.Sample(len(y), n_classes, None if weights is None else weights.sum())
+        total_weight = None if weights is None else weights.sum()
+        sample = recipes.Sample(len(y), n_classes, total_weight, self.n_features_in_)
         learner = recipes.learner_for(self, sample, outermost=True)
         if weights is not None and learner.ignores_weight_scale:
             weights = _ratios(weights)
@@ -95,8 +96,7 @@ class Estimator(BaseEstimator):
             )
             self.model_ = model.replace(signature=self._signature(model.signature))
             if scoring := getattr(self, "oob_score", False):
-                metric = scoring if callable(scoring) else self._metric
-                self._score_out_of_bag(rows, y, functools.partial(evaluate, metric))
+                self._score_out_of_bag(rows, y, scoring if callable(scoring) else self._metric)
         if caveat and caveat.startswith("softmax stopped short"):
             advice = "the solver stopped short of the optimum; raise max_iter or tol, or lower C"
             warnings.warn(advice, ConvergenceWarning, stacklevel=3)
@@ -129,7 +129,20 @@ class Estimator(BaseEstimator):
     def _categorical(self) -> set[int]:
         return set()
 
-    def _score_out_of_bag(self, rows: np.ndarray, y: np.ndarray, scoring: Any) -> None:
+    def _score_out_of_bag(self, rows: np.ndarray, y: np.ndarray, metric: Any) -> None:
+        outputs, judged = jax.device_get(out_of_bag.estimate(self.model_, rows))
+        classes = getattr(self, "classes_", None)
+        n_classes = None if classes is None else len(classes)
+        covered = out_of_bag.coverage(judged, y, self.model_.bags.weights, n_classes)
+        complaint = jax.device_get(covered).complaint(classes)
+        if complaint:
+            warnings.warn(complaint, RuntimeWarning, stacklevel=4)
+        predicted = self._keep_out_of_bag(outputs)[judged]
+        known = not (complaint or np.isnan(outputs[judged]).any())
+        self.oob_score_ = float(evaluate(metric, y[judged], predicted)) if known else np.nan
+
+    def _keep_out_of_bag(self, outputs: np.ndarray) -> np.ndarray:
+        """Store the out-of-bag outputs, and return the predictions that they stand for."""
         raise NotImplementedError
 
     @contextlib.contextmanager
@@ -211,7 +224,7 @@ class Classifier(ClassifierMixin, Estimator):
     def predict(self, X: Any) -> np.ndarray:
         """Return each row's likeliest label."""
         labels = self._answer(je.predict, X)
-        return self.classes_[labels]
+        return self.classes_[checked_labels(labels)]
 
     def predict_proba(self, X: Any) -> np.ndarray:
         """Return (n, K) class probabilities."""
@@ -238,19 +251,17 @@ class Classifier(ClassifierMixin, Estimator):
         if wanted is None:
             return weights
         totals = np.bincount(y, weights, self.n_classes_)
-        if wanted == "balanced":
-            factors = totals.sum() / np.count_nonzero(totals) / np.where(totals, totals, np.inf)
-        else:
-            factors = compute_class_weight(wanted, classes=self.classes_, y=self.classes_)
-            settings.real("class_weight", factors)
-        return factors[y] * (1 if weights is None else weights)
+        # A class that has no weight takes no part in a balance.
+        kept = totals > 0 if wanted == "balanced" else np.ones(self.n_classes_, bool)
+        factors, classes = np.zeros(self.n_classes_), self.classes_[kept]
+        factors[kept] = compute_class_weight(
+            wanted, classes=classes, y=classes, sample_weight=totals[kept]
+        )
+        return settings.real("class_weight", factors)[y] * (1 if weights is None else weights)
 
-    def _score_out_of_bag(self, rows: np.ndarray, y: np.ndarray, scoring: Any) -> None:
-        shares = _as_float64(np.asarray(je.oob_predict_proba(self.model_, rows)))
-        self.oob_decision_function_ = shares
-        counted = _counted(shares[:, 0])
-        truth, predicted = y[counted], shares[counted].argmax(axis=1)
-        self.oob_score_ = float((scoring or accuracy_score)(truth, predicted))
+    def _keep_out_of_bag(self, outputs: np.ndarray) -> np.ndarray:
+        self.oob_decision_function_ = _as_float64(outputs)
+        return outputs.argmax(axis=1)
 
 
 class Regressor(RegressorMixin, Estimator):
@@ -263,15 +274,24 @@ class Regressor(RegressorMixin, Estimator):
         """Return each row's predicted value."""
         return self._answer(je.predict, X).astype(np.float64)
 
-    def _score_out_of_bag(self, rows: np.ndarray, y: np.ndarray, scoring: Any) -> None:
-        self.oob_prediction_ = np.asarray(je.oob_predict(self.model_, rows)).astype(np.float64)
-        counted = _counted(self.oob_prediction_)
-        self.oob_score_ = float((scoring or r2_score)(y[counted], self.oob_prediction_[counted]))
+    def _keep_out_of_bag(self, outputs: np.ndarray) -> np.ndarray:
+        self.oob_prediction_ = outputs[:, 0].astype(np.float64)
+        return self.oob_prediction_
 
 
 def fitted_attributes(estimator: Any) -> dict[str, Any]:
     """Return what a fit has set."""
     return {k: v for k, v in vars(estimator).items() if k.endswith("_") and not k.startswith("_")}
+
+
+def checked_labels(labels: np.ndarray) -> np.ndarray:
+    """Refuse the label -1, which as an index would pass for the last class."""
+    if (labels < 0).any():
+        raise ValueError(
+            f"the model gives NaN, and so no label, for {np.sum(labels < 0):,} of {len(labels):,} "
+            "rows; see whether a member's fit diverged, or those rows hold extreme values"
+        )
+    return labels
 
 
 def evaluate(metric: Callable[..., float], *arguments: Any, **options: Any) -> float:
@@ -304,9 +324,3 @@ def _as_float64(shares: np.ndarray) -> np.ndarray:
     shares = shares.astype(np.float64)
     shares /= np.einsum("ij->i", shares)[:, None]
     return shares
-
-
-def _counted(estimates: np.ndarray) -> np.ndarray:
-    if np.isnan(estimates).all():
-        raise ValueError("oob_score needs a row that is out of some bag; raise n_estimators")
-    return ~np.isnan(estimates)

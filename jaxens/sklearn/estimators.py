@@ -11,7 +11,14 @@ from sklearn.metrics import accuracy_score
 from sklearn.utils import gen_batches
 
 import jaxens as je
-from jaxens.sklearn.base import ONE_HOT_AT_ONCE, Classifier, Estimator, Regressor, evaluate
+from jaxens.sklearn.base import (
+    ONE_HOT_AT_ONCE,
+    Classifier,
+    Estimator,
+    Regressor,
+    checked_labels,
+    evaluate,
+)
 from jaxens.sklearn.tables import Table
 
 VOTES_AT_ONCE = 2**24
@@ -147,8 +154,8 @@ class AdaBoostClassifier(Classifier, _WithImportances):
 
     @property
     def estimator_errors_(self) -> np.ndarray:
-        """Each member's weighted training error."""
-        return np.array(self.model_.errors, np.float64)
+        """Each member's weighted training error; 1 for the rounds after boosting stopped."""
+        return np.where(self.estimator_weights_ == 0, 1, np.array(self.model_.errors, np.float64))
 
     def decision_function(self, X: Any) -> np.ndarray:
         """Return scikit-learn's vote margins: (n,) for two classes, and (n, K) for more."""
@@ -171,7 +178,7 @@ class AdaBoostClassifier(Classifier, _WithImportances):
 
     def staged_predict(self, X: Any) -> Iterator[np.ndarray]:
         """Yield `predict` after each round."""
-        return (self.classes_[shares.argmax(axis=1)] for shares in self.staged_predict_proba(X))
+        return (self.classes_[_likeliest(shares)] for shares in self.staged_predict_proba(X))
 
     def staged_score(self, X: Any, y: Any, sample_weight: Any = None) -> Iterator[float]:
         """Yield the accuracy after each round."""
@@ -185,8 +192,12 @@ class AdaBoostClassifier(Classifier, _WithImportances):
         if not len(says):
             yield votes + np.asarray(self.model_.class_shares)
         for say, labels in zip(says, self._call(je.member_predictions, rows), strict=False):
-            votes[np.arange(len(rows)), labels] += say
+            votes[np.arange(len(rows)), checked_labels(labels)] += say
             yield votes
+
+
+def _likeliest(scores: np.ndarray) -> np.ndarray:
+    return checked_labels(np.where(np.isnan(scores).any(axis=1), -1, scores.argmax(axis=1)))
 
 
 def _margins(votes: np.ndarray) -> np.ndarray:

@@ -15,7 +15,6 @@ import sklearn.tree
 import jaxens as je
 from jaxens import settings
 from jaxens.ensembles.wrapper import MAX_MEMBERS
-from jaxens.inputs import MAX_FEATURES
 from jaxens.sklearn.variants import Balanced, Normalised, Pasting, Samme
 
 Parameters = dict[str, Any]
@@ -33,7 +32,7 @@ class Sample(NamedTuple):
     n_rows: int
     n_classes: int | None
     total_weight: float | None  # None if the rows have no weights
-    n_features: int = MAX_FEATURES
+    n_features: int
 
 
 def learner_for(estimator: Any, sample: Sample, *, outermost: bool = False) -> je.Learner:
@@ -48,7 +47,9 @@ def learner_for(estimator: Any, sample: Sample, *, outermost: bool = False) -> j
             f"scikit-learn's {', '.join(member.__name__ for member in MEMBER_TYPES)}"
         )
     defaults = inspect.signature(cls).parameters
-    unused = {name: getattr(estimator, name) for name in defaults if name not in NEUTRAL}
+    given = {name: getattr(estimator, name) for name in defaults if name not in NEUTRAL}
+    # scikit-learn marks a parameter that it is dropping, if it was not set.
+    unused = {k: v for k, v in given.items() if not (isinstance(v, str) and v == "deprecated")}
     learner = BUILDERS[cls.__name__](unused, sample)
     for name, value in unused.items():
         if not (outermost and name in OUTERMOST):
@@ -70,19 +71,24 @@ def _rows(name: str, value: Any, sample: Sample, least: int = 1) -> int:
     return settings.whole(name, count, least=least)
 
 
+def _columns(value: Any, sample: Sample) -> settings.Amount:
+    """Translate max_features, which as a count may exceed the number of columns."""
+    amount = settings.feature_amount(value)
+    return min(amount, sample.n_features) if isinstance(amount, int) else amount
+
+
 def _tree(unused: Parameters, sample: Sample, random_thresholds: bool = False) -> je.Learner:
     share = settings.real("min_weight_fraction_leaf", unused.pop("min_weight_fraction_leaf"))
     if share > 0.5:
         raise ValueError(f"min_weight_fraction_leaf must be at most 0.5, not {share}")
     splitter = _only("splitter", unused.pop("splitter", "best"), "best", "random")
     criterion = unused.pop("criterion")
-    n_drawn = settings.feature_amount(unused.pop("max_features"))
     return je.tree(
         max_depth=unused.pop("max_depth"),
         min_leaf=_rows("min_samples_leaf", unused.pop("min_samples_leaf"), sample),
         min_split=_rows("min_samples_split", unused.pop("min_samples_split"), sample, least=2),
         min_leaf_share=share,
-        max_features=min(n_drawn, sample.n_features) if isinstance(n_drawn, int) else n_drawn,
+        max_features=_columns(unused.pop("max_features"), sample),
         criterion="entropy" if criterion == "log_loss" else criterion,
         task="classification" if sample.n_classes else "regression",
         random_thresholds=random_thresholds or splitter == "random",
@@ -139,10 +145,10 @@ def _member(unused: Parameters, sample: Sample, default: je.Learner) -> je.Learn
 
 
 def _bagging(unused: Parameters, sample: Sample) -> je.Learner:
-    n_drawn = settings.feature_amount(unused.pop("max_features"))
-    own = sample._replace(n_features=settings.feature_count(n_drawn, sample.n_features))
-    member = _member(unused, own, je.tree())
-    bagged: Any = _bagged(member, unused, sample, max_features=n_drawn)
+    amount = unused.pop("max_features")
+    n_drawn = settings.feature_count(_columns(amount, sample), sample.n_features)
+    member = _member(unused, sample._replace(n_features=n_drawn), je.tree())
+    bagged: Any = _bagged(member, unused, sample, max_features=amount)
     return bagged if bagged.with_replacement else Pasting(**vars(bagged))
 
 
@@ -156,14 +162,12 @@ def _adaboost(unused: Parameters, sample: Sample) -> je.Learner:
 
 
 def _logistic(unused: Parameters, sample: Sample) -> je.Learner:
-    # scikit-learn 1.10 replaced C by its inverse, alpha, and marks a parameter it drops so.
-    given = {name: unused.pop(name, "deprecated") for name in ("C", "alpha", "penalty")}
-    given = {name: value for name, value in given.items() if value != "deprecated"}
-    C, alpha = given.get("C", 1.0), settings.real("alpha", given.get("alpha", 1.0))
+    # scikit-learn 1.10 replaced C by its inverse, alpha.
+    C, alpha = unused.pop("C", 1.0), settings.real("alpha", unused.pop("alpha", 1.0))
     if C != 1 and alpha != 1:
         raise ValueError("set C or its inverse alpha, not both")
     l2 = 0.0 if np.inf == C else alpha / settings.real("C", C, positive=True)
-    if _only("penalty", given.get("penalty", "l2"), "l2", None) is None:
+    if _only("penalty", unused.pop("penalty", "l2"), "l2", None) is None:
         l2 = 0.0
     _only("solver", unused.pop("solver"), "lbfgs", "auto")
     return je.softmax(

@@ -181,11 +181,9 @@ def test_the_model_inside_knows_the_encoded_names():
 
 
 @pytest.mark.parametrize("name", js.__all__)
-def test_a_counterparts_parameters_are_taken(name, request):
+def test_a_counterparts_parameters_are_taken(name):
     theirs = getattr(sklearn.ensemble, name, sklearn.linear_model.LogisticRegression)()
-    if theirs.get_params().get("dual") == "deprecated":
-        request.applymarker(pytest.mark.xfail(strict=True, reason="dual='deprecated' is refused"))
-    sample = recipes.Sample(32, None if is_regressor(theirs) else 2, None)
+    sample = recipes.Sample(32, None if is_regressor(theirs) else 2, None, 4)
     given, default = getattr(js, name)(**theirs.get_params()), getattr(js, name)()
     assert recipes.learner_for(given, sample) == recipes.learner_for(default, sample)
 

@@ -4,27 +4,70 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 
+from jaxens.execution import is_traced
 from jaxens.learner import Task
+from jaxens.precision import standard_promotion
 
-MEDIAN_ROWS = 15
+SAMPLED_ROWS = 15
+OUTLYING = 2.0**13  # times a column's typical distance from its centre
+HUDDLED = 2.0**6
+WIDE = 2.0**15  # Such a spread may come from a code for missing values that most rows hold.
 # Only a row of weight 0 can reach this. Bounded, it cannot make 0 times infinity.
-FARTHEST = 2.0**20
+FARTHEST = 2.0**40
+
+
+class Scaling(NamedTuple):
+    """Where each column's values lie, outliers aside. The optimum does not depend on it.
+
+    Attributes:
+        centre: (p,) typical values.
+        spread: (p,) halves of the largest distances from them, since a whole one can overflow.
+    """
+
+    centre: Array
+    spread: Array
+
+    @property
+    def unit(self) -> Array:
+        """Powers of two, which round nothing, that bring the spreads near 1."""
+        limit = jnp.finfo(self.spread.dtype).maxexp - 2
+        exponent = jnp.clip(-jnp.frexp(self.spread)[1], -limit, limit)
+        return jnp.ldexp(jnp.ones_like(self.spread), exponent)
+
+    def apply(self, X: Array, root: Array | None = None) -> Array:
+        """Centre and scale the columns, and multiply each row by the square of its `root`."""
+        gaps, unit = half_gap(X, self.centre[None]), self.unit[None]
+        # Only in this order does no product overflow.
+        values = gaps * unit if root is None else gaps * root[:, None] * unit * root[:, None]
+        return jnp.clip(values, -FARTHEST, FARTHEST)
+
+    def around(self, X: Array, rows: Array, task: Task) -> "Scaling":
+        """Return the scaling of the flagged rows. A column that is constant there keeps its own."""
+        low = task.smallest(jnp.min(jnp.where(rows[:, None], X, jnp.inf), axis=0))
+        high = task.largest(jnp.max(jnp.where(rows[:, None], X, -jnp.inf), axis=0))
+        centre = jnp.where(low < high, jnp.clip(self.centre, low, high), self.centre)
+        spread = jnp.maximum(half_gap(high, centre), half_gap(centre, low))
+        return Scaling(centre, jnp.maximum(spread, jnp.where(low < high, 0, self.spread)))
 
 
 class Columns(NamedTuple):
-    """A table X, held as `values = X * unit - centre`.
+    """A table, prepared once for all members of an ensemble.
 
     Attributes:
-        values: (n, p) numbers, between -2 and 2 in rows of positive weight.
-        unit: (p,) powers of two, so that scaling rounds nothing.
-        centre: (p,) typical values of the scaled columns.
+        X: (n, p) the table as given.
+        scaling: That of the rows of positive weight, or in a column with outliers a guess.
+        values: (n, p) the table in that scaling.
+        has_outliers: (p,) flags, or None if the table looks too tame to be worth compiling the
+            stages that outliers need.
     """
 
+    X: Array
+    scaling: Scaling
     values: Array
-    unit: Array
-    centre: Array
+    has_outliers: Array | None
 
 
 class LiveRows(NamedTuple):
@@ -53,21 +96,50 @@ def live_rows(weights: Array, task: Task) -> LiveRows:
     return LiveRows(before + running, before, task.total(running[-1]))
 
 
-@jax.jit
+def half_gap(values: Array, centre: Array) -> Array:
+    """Return half of a difference, without overflow."""
+    return values / 2 - centre / 2
+
+
 def rescale(X: Array, weights: Array, task: Task) -> Columns:
-    """Scale and centre each column. The optimum depends on neither, so they carry no gradient."""
+    """Scale and centre each column."""
+    columns = Columns(X, *_rescale(X, weights, task))  # Returned by a compiled call, X is copied.
+    if is_traced(columns):
+        return columns
+    may_need_stages = np.any(columns.has_outliers) or np.any(
+        np.array(columns.scaling.spread) > WIDE
+    )
+    return columns if may_need_stages else columns._replace(has_outliers=None)
+
+
+@jax.jit
+@standard_promotion()
+def _rescale(X: Array, weights: Array, task: Task) -> tuple[Scaling, Array, Array]:
     fixed = lax.stop_gradient(X)
-    largest = task.largest(jnp.max(jnp.where(weights[:, None] > 0, jnp.abs(fixed), 0), axis=0))
-    limit = jnp.finfo(X.dtype).maxexp - 2
-    unit = jnp.ldexp(jnp.ones_like(largest), jnp.clip(-jnp.frexp(largest)[1], -limit, limit))
-    centre = _rough_median(fixed, weights, task) * unit
-    values = jnp.clip(X * unit[None] - centre[None], -FARTHEST, FARTHEST)
-    return Columns(values, unit, centre)
+    centre, typical = _centre_and_typical_gap(fixed, weights, task)
+    gaps = jnp.where(weights[:, None] > 0, jnp.abs(half_gap(fixed, centre[None])), 0)
+    largest = task.largest(jnp.max(gaps, axis=0))
+    has_outliers = largest > OUTLYING * typical
+    scaling = Scaling(centre, jnp.where(has_outliers, 4 * typical, largest))
+    return scaling, scaling.apply(fixed), has_outliers
 
 
-def _rough_median(X: Array, weights: Array, task: Task) -> Array:
-    """Take the median of a few rows. Unlike a mean, it ignores outliers and zeroes a constant."""
+def _centre_and_typical_gap(X: Array, weights: Array, task: Task) -> tuple[Array, Array]:
+    """Go by the medians of a few rows. Unlike means, they ignore outliers and zero a constant.
+
+    The gap is halved, like a spread, and infinite where those rows are all alike.
+    """
     live = live_rows(weights, task)
-    places = (jnp.arange(MEDIAN_ROWS, dtype=jnp.float32) + 0.5) / MEDIAN_ROWS
-    rows, held = live.find((places * live.size).astype(jnp.int32))
-    return jnp.sort(task.total(jnp.where(held[:, None], X[rows], 0)), axis=0)[MEDIAN_ROWS // 2]
+    places = (jnp.arange(SAMPLED_ROWS, dtype=jnp.float32) + 0.5) / SAMPLED_ROWS
+    rows, held = live.find((places * live.size.astype(jnp.float32)).astype(jnp.int32))
+    sample = jnp.sort(task.total(jnp.where(held[:, None], X[rows], 0)), axis=0)
+    centre = sample[SAMPLED_ROWS // 2]
+    gaps = jnp.abs(half_gap(sample, centre[None]))
+    n_nearer, n_zeros = (gaps[None] <= gaps[:, None]).sum(axis=1), (gaps == 0).sum(axis=0)
+    in_far_half = (gaps > 0) & (2 * n_nearer >= SAMPLED_ROWS + n_zeros[None])
+    typical = jnp.min(jnp.where(in_far_half, gaps, jnp.inf), axis=0)
+    # Where most rows hold a code for missing values, the others huddle far from the median.
+    low = jnp.min(jnp.where(gaps > 0, sample, jnp.inf), axis=0)
+    width = half_gap(jnp.max(jnp.where(gaps > 0, sample, -jnp.inf), axis=0), low)
+    huddled = (width > 0) & (width < typical / HUDDLED)
+    return jnp.where(huddled, low + width, centre), jnp.where(huddled, width / 2, typical)

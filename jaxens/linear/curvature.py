@@ -11,13 +11,15 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxens.arrays import matmul
-from jaxens.linear.objective import Problem, probabilities, relative
+from jaxens.linear.objective import Problem, probabilities, relative, rounding
 
 LARGEST_HESSIAN = 640
 MOST_ENTRIES = 2**23  # in all blocks together
 WIDEST_BLOCK = 2048
 COMMON_LEVELS = 256  # The rarer one-hot columns overlap so little that the diagonal serves them.
-DAMPING = 0.15
+DAMPING = 0.02
+WIDE_MARGIN = 30.0
+RIDGE = 16  # times the rounding error of a correlation
 FLAT = 1e-30  # A parameter with less curvature than this cannot change the objective.
 
 
@@ -65,6 +67,17 @@ class Whitening(NamedTuple):
             step = jnp.concatenate([rare, rest], axis=1)
         return relative(step * self.scale) if self.all_classes else step * self.scale
 
+    def singular(self) -> Array:
+        """Tell whether some direction has so little curvature that rounding may hide it."""
+        if self.factors is None:
+            return jnp.bool(False)
+        pivots = jnp.diagonal(self.factors, axis1=1, axis2=2) ** -2
+        return pivots.min() < 4 * RIDGE * jnp.finfo(pivots.dtype).eps
+
+    def least_gap(self, doubted: Array | bool = False) -> Array:
+        """Return the estimated gap, as a share of the objective, that is as good as none."""
+        return jnp.where(doubted | self.singular(), 0.02, 1) * rounding(self.scale)
+
     def pull_back(self, gradient: Array) -> Array:
         """Map a gradient by `theta` to one by the round coordinates."""
         return jax.linear_transpose(self.to_theta, self.scale)(gradient)[0]
@@ -76,27 +89,28 @@ def cost_in_steps(problem: Problem) -> Array:
     n_logits, width = problem.shape[0], problem.X.shape[1] + 1
     n_rows = problem.task.total(jnp.sum(problem.weights > 0, dtype=jnp.float32))
     estimate = (jnp.minimum(n_rows, n_sampled) + side) * float(n_blocks * side * side)
-    return 3 + estimate / (n_rows * float((n_logits + 4) * (2 * width + 100)) + 1e6)
+    return estimate / (n_rows * float((n_logits + 4) * (2 * width + 100)) + 1e6)
 
 
 def whiten(problem: Problem, theta: Array) -> Whitening:
     """Estimate the curvature at `theta`."""
     n_blocks, side, n_sampled, whole = plan(problem.shape, problem.n_levels)
     all_classes = len(theta) > 1 and not whole
-    p, complement, log_total, top = probabilities(problem.per_row(theta))
+    logits = problem.per_row(theta)
+    p, complement, log_total, top = probabilities(logits)
     variance = p * complement
     if all_classes:  # Left out, the reference would tie all other classes together.
         variance = jnp.concatenate([(jnp.exp(-top - log_total) * p.sum(axis=0))[None], variance])
     variance *= problem.weights[None]
     squared, ridge = problem.squared(), problem.penalty[None] * (1 - 1 / problem.task.n_outputs)
     if not whole:
-        ridge += _damping(squared, variance, side or theta.shape[1])
+        variance += _damping(problem, logits, variance, side or theta.shape[1])
     diagonal = squared.per_column(variance) + ridge
     inverse = jnp.where(diagonal > FLAT, 1 / diagonal, 0)
     scale = jnp.sqrt(inverse)
     if not n_blocks:
         return Whitening(scale, None, all_classes)
-    leverage = variance * squared.per_row(inverse.at[:, :-side].set(0))
+    leverage = jnp.where(variance > 0, variance * squared.per_row(inverse.at[:, :-side].set(0)), 0)
     if whole:
         X, rows, boost = _sample(problem, leverage.sum(axis=0), n_sampled, theta.shape[1])
         root = p[:, rows] * jnp.sqrt(problem.weights[rows] * boost)[None]
@@ -104,24 +118,31 @@ def whiten(problem: Problem, theta: Array) -> Whitening:
         return Whitening(scale, _inverse_factor(hessian, scale.ravel())[None], all_classes)
 
     def block(of_its_classes: tuple[Array, ...]) -> Array:
-        leverage, variance, diagonal, ridge = (array.mean(axis=0) for array in of_its_classes)
+        leverage, variance, diagonal = (array.mean(axis=0) for array in of_its_classes)
         X, rows, boost = _sample(problem, leverage, n_sampled, side)
         gram = problem.task.total(_gram(X * (variance[rows] * boost)[:, None], X))
-        return _inverse_factor(gram + jnp.diag(ridge), lax.rsqrt(jnp.maximum(diagonal, FLAT)))
+        gram += jnp.diag(ridge[0, -side:])
+        return _inverse_factor(gram, lax.rsqrt(jnp.maximum(diagonal, FLAT)))
 
-    by_class = (leverage, variance, diagonal[:, -side:], ridge[:, -side:])
+    by_class = (leverage, variance, diagonal[:, -side:])
     factors = lax.map(block, tuple(a.reshape(n_blocks, -1, a.shape[1]) for a in by_class))
     return Whitening(scale, factors, all_classes)
 
 
-def _damping(squared: Problem, variance: Array, width: int) -> Array:
-    """Return a ridge that grows as the rows that still bend the loss get few beside the columns.
+def _damping(problem: Problem, logits: Array, variance: Array, width: int) -> Array:
+    """Return variance to add to each row, more as those that bend the loss get few beside `width`.
 
-    A column that those rows hardly use looks flat, and steps along it would overshoot.
+    A column that those rows hardly use looks flat, and steps along it would overshoot. Unlike a
+    ridge, this hides no direction in which columns are nearly collinear.
     """
-    sums, squares = squared.task.total((variance.sum(axis=1), jnp.square(variance).sum(axis=1)))
+    sums, squares = problem.task.total((variance.sum(axis=1), jnp.square(variance).sum(axis=1)))
     columns_per_row = jnp.minimum(width * squares / jnp.maximum(sums * sums, FLAT), 1)
-    return (DAMPING * columns_per_row * sums)[:, None] * squared.per_column(squared.weights[None])
+    # A far row would stiffen its columns for good, so it counts for less as its margin grows.
+    logits = jnp.pad(logits, ((1, 0), (0, 0)))
+    gaps = logits.max(axis=0, keepdims=True) - logits
+    margin = jnp.min(gaps, axis=0, initial=1e6, where=gaps > 0)
+    nearness = jnp.where(problem.ones < 1, 0, 1 / (1 + (margin / WIDE_MARGIN) ** 4))
+    return (DAMPING * columns_per_row * sums)[:, None] * (nearness * problem.weights)[None]
 
 
 def _sample(
@@ -178,6 +199,6 @@ def _inverse_factor(matrix: Array, unit: Array) -> Array:
     _, lower = lax.while_loop(
         lambda state: ~jnp.isfinite(state[1][-1, -1]) & (state[0] < 1e6),
         attempt,
-        (jnp.asarray(16 * jnp.finfo(eye.dtype).eps, eye.dtype), eye * jnp.nan),
+        (jnp.asarray(RIDGE * jnp.finfo(eye.dtype).eps, eye.dtype), eye * jnp.nan),
     )
     return jax.scipy.linalg.solve_triangular(lower, eye, lower=True)

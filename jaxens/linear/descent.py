@@ -2,22 +2,26 @@
 
 from typing import Any, NamedTuple
 
+import jax
 import jax.numpy as jnp
 import optax
 from jax import Array, lax
 
 from jaxens import hashing
 from jaxens.arrays import iota
+from jaxens.linear import curvature
 from jaxens.linear.columns import LiveRows, live_rows
-from jaxens.linear.curvature import FLAT
-from jaxens.linear.objective import Problem, Solution
+from jaxens.linear.objective import Point, Problem, Solution
 
 
 class _State(NamedTuple):
-    params: Array
+    """Where the optimiser is."""
+
+    params: Any
     moments: Any
     steps: Array
-    converged: Array
+    gap: Array  # the estimated height above the optimum, as a share of the objective
+    goes_on: Array
 
 
 def minimise(
@@ -29,18 +33,16 @@ def minimise(
     tol: Array,
 ) -> Solution:
     """Run an optimiser on the mean loss and standardised columns, where one rate suits all."""
-    optimizer = optax.with_extra_args_support(optimizer)
     spread = problem.squared().per_column(problem.weights[None]) + problem.penalty[None]
-    scale = jnp.where(spread > FLAT, lax.rsqrt(spread), 0)
+    scale = jnp.where(spread > curvature.FLAT, lax.rsqrt(spread), 0)
     start, lightest = problem.start(), problem.lightest()
     live, seed = live_rows(problem.weights, problem.task), hashing.seeds(key, 1)[0]
 
-    def evaluate(rows: Problem, params: Array) -> tuple[Array, Array, Array]:
-        _, loss, gradient = rows.at(start + params * scale)
-        gradient *= scale
-        return loss, gradient, jnp.vdot(gradient, gradient) / 2 <= tol * tol * (loss + lightest)
+    def gap_at(point: Point, whitening: curvature.Whitening) -> Array:
+        gradient = whitening.pull_back(point.gradient)
+        return jnp.vdot(gradient, gradient) / 2 / (point.loss + lightest)
 
-    def step(state: _State) -> _State:
+    def step(whitening: curvature.Whitening | None, state: _State) -> _State:
         rows = problem
         if batch_size is not None:
             rows = _minibatch(problem, live, hashing.draw(seed, state.steps), batch_size)
@@ -48,25 +50,84 @@ def minimise(
         def value_fn(params: Array) -> Array:
             # A line search differentiates this, and gets the gradient that is summed over devices.
             fixed = lax.stop_gradient(params)
-            loss, gradient, _ = evaluate(rows, fixed)
-            return loss + jnp.vdot(gradient, params - fixed)
+            _, loss, gradient = rows.at(start + fixed * scale)
+            return loss + jnp.vdot(gradient * scale, params - fixed)
 
-        loss, gradient, flat = evaluate(rows, state.params)
-        updates, moments = optimizer.update(
-            gradient, state.moments, state.params, value=loss, grad=gradient, value_fn=value_fn
+        point = rows.at(start + getattr(state.params, "fast", state.params) * scale)
+        params, moments = _update(optimizer, state, point.loss, point.gradient * scale, value_fn)
+        steps = state.steps + 1
+        moved = _State(params, moments, steps, state.gap, steps < max_steps)
+        if whitening is None:
+            return moved
+        stopped = state._replace(goes_on=jnp.bool(False))
+        arrived = gap_at(point, whitening) <= tol * tol
+        return jax.tree.map(lambda *both: jnp.where(arrived, *both), stopped, moved)
+
+    def run(state: _State) -> _State:
+        """Judge the state by the curvature where it is, and step on until it seems to arrive."""
+        theta = start + _outcome(state, state.steps >= max_steps) * scale
+        whitening = curvature.whiten(problem, theta)
+        gap = gap_at(problem.at(theta), whitening)
+        spent = state.steps >= max_steps
+        gap = jnp.where(spent & (gap <= whitening.least_gap()), 0, gap)
+        judged = state._replace(gap=gap, goes_on=~spent & ~(gap <= tol * tol))
+        watch = whitening if batch_size is None else None
+        end = lax.while_loop(lambda state: state.goes_on, lambda state: step(watch, state), judged)
+        return end._replace(goes_on=end.steps > state.steps)
+
+    params = _first_params(optimizer, jnp.zeros_like(start))
+    begun = _State(params, optimizer.init(params), jnp.int32(0), tol, jnp.bool(True))
+    end = lax.while_loop(lambda state: state.goes_on, run, begun)
+    theta = start + _outcome(end, end.steps >= max_steps) * scale
+    return Solution(theta, problem.at(theta).loss, end.steps, end.gap <= tol * tol)
+
+
+def _find(kind: type, moments: Any) -> Any:
+    """Return the state of this kind among those of a chain or a wrapper, or None."""
+    parts = jax.tree.leaves(moments, is_leaf=lambda part: isinstance(part, kind))
+    return next((part for part in parts if isinstance(part, kind)), None)
+
+
+def _first_params(optimizer: optax.GradientTransformation, zero: Array) -> Any:
+    """Return the parameters to start from, which `optax.lookahead` wants as a pair."""
+    pair = optax.LookaheadParams(zero, zero)
+    return pair if _find(optax.LookaheadState, jax.eval_shape(optimizer.init, pair)) else zero
+
+
+def _outcome(state: _State, spent: Array) -> Array:
+    """Return where the gradient was taken or, after the last step, what the optimiser offers."""
+    current = offered = getattr(state.params, "fast", state.params)
+    if isinstance(state.params, optax.LookaheadParams):
+        offered = state.params.slow
+    elif averaged := _find(optax.contrib.ScheduleFreeState, state.moments):
+        offered = optax.contrib.schedule_free_eval_params(averaged, current)
+    elif (sam := _find(optax.contrib.SAMState, state.moments)) and sam.cache is not None:
+        offered = jnp.where(sam.steps_since_sync == 0, current, sam.cache)  # and not the probe
+    return jnp.where(spent, offered, current)
+
+
+def _update(
+    optimizer: optax.GradientTransformation,
+    state: _State,
+    value: Array,
+    gradient: Array,
+    value_fn: Any,
+) -> tuple[Any, Any]:
+    """Take a step, offering the optimiser what its kind asks for."""
+    extras = {"value": value, "grad": gradient, "value_fn": value_fn}
+    if _find(optax.contrib.SAMState, state.moments):
+        extras = {"grad_fn": lambda params, _: jax.grad(value_fn)(params)}
+    try:
+        updates, moments = optax.with_extra_args_support(optimizer).update(
+            gradient, state.moments, state.params, **extras
         )
-        done = flat & (batch_size is None)
-        params = jnp.where(done, state.params, optax.apply_updates(state.params, updates))
-        return _State(params, moments, state.steps + ~done, done)
-
-    zero = jnp.zeros_like(start)
-    end = lax.while_loop(
-        lambda state: ~state.converged & (state.steps < max_steps),
-        step,
-        _State(zero, optimizer.init(zero), jnp.int32(0), jnp.bool(False)),
-    )
-    loss, _, converged = evaluate(problem, end.params)
-    return Solution(start + end.params * scale, loss, end.steps, converged)
+    except (TypeError, ValueError) as error:
+        raise TypeError(
+            f"softmax gives an optimizer the gradient, the parameters and {', '.join(extras)}, "
+            f"which this one cannot work with ({error}); use it in a loop of your own, with "
+            "jaxens.linear.loss"
+        ) from error
+    return optax.apply_updates(state.params, updates), moments
 
 
 def _minibatch(problem: Problem, live: LiveRows, seed: Array, size: int) -> Problem:

@@ -9,19 +9,25 @@ from jax.scipy.sparse.linalg import cg
 
 from jaxens.linear import curvature
 from jaxens.linear.objective import Problem
+from jaxens.precision import standard_promotion
 
 MOST_ITERATIONS = 1000
+LOOSEST = 1e-2  # A fit with a larger `tol` may end too far from the optimum to share its slopes.
 
 
 @jax.custom_jvp
-def as_optimum(problem: Problem, theta: Array, loss: Array) -> tuple[Array, Array]:
-    """Return a solver's `theta` and loss, which then move with the problem as its optimum does."""
+def as_optimum(problem: Problem, theta: Array, loss: Array, reached: Array) -> tuple[Array, Array]:
+    """Return a solver's `theta` and loss, which then move with the problem as its optimum does.
+
+    Their derivatives are NaN unless the optimum was `reached`.
+    """
     return theta, loss
 
 
 @as_optimum.defjvp
+@standard_promotion()
 def _follow_problem(primals: Any, tangents: Any) -> Any:
-    problem = primals[0]
+    problem, _, _, reached = primals
     theta, loss = as_optimum(*primals)
     _, change = jax.jvp(lambda moved: moved.at(theta), (problem,), tangents[:1])
     whitening = curvature.whiten(*lax.stop_gradient((problem, theta)))
@@ -31,10 +37,18 @@ def _follow_problem(primals: Any, tangents: Any) -> Any:
 
     def solve(hessian: Any, target: Array) -> Array:
         tol = jnp.finfo(theta.dtype).eps ** 0.75
-        return cg(hessian, target, M=precondition, tol=tol, maxiter=MOST_ITERATIONS)[0]
+        shift, _ = cg(hessian, target, M=precondition, tol=tol, maxiter=MOST_ITERATIONS)
+        left, whole = (
+            jnp.linalg.norm(whitening.pull_back(a)) for a in (target - hessian(shift), target)
+        )
+        return jnp.where(left <= LOOSEST * whole, shift, jnp.nan)
 
     # The gradient stays 0, so the Hessian times theta's change must cancel the gradient's.
     _, hessian = jax.linearize(lambda place: problem.at(place).gradient, theta)
     # JAX 0.10 cannot transpose `cg` itself.
     shift = lax.custom_linear_solve(hessian, -change.gradient, solve, symmetric=True)
-    return (theta, loss), (shift, change.loss)
+    # With no penalty, so low a loss puts every row on its right side, and no optimum exists.
+    fixed = lax.stop_gradient(problem)
+    separable = ~fixed.penalty.any() & (loss < jnp.log(2) * fixed.lightest())
+    factor = jnp.where(reached & ~separable, 1, jnp.nan)
+    return (theta, loss), (factor * shift, factor * change.loss)

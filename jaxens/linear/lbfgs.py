@@ -8,14 +8,24 @@ import optax
 from jax import Array, lax
 
 from jaxens.linear import curvature
-from jaxens.linear.objective import Point, Problem, Solution
+from jaxens.linear.objective import Point, Problem, Solution, rounding
 
 MEMORY = 10
 MOST_TRIALS = 30
+SLOW = 200  # After so many steps the estimate is evidently poor, and the gap larger than it says.
 FAST = 0.1  # While each step cuts the gap to this share, new coordinates would not pay.
 
 
-class _Descent(NamedTuple):
+class _Progress(NamedTuple):
+    """The state between two runs."""
+
+    point: Point
+    steps: Array
+    converged: Array
+    goes_on: Array
+
+
+class _Run(NamedTuple):
     """A run of steps in one set of coordinates."""
 
     point: Point
@@ -28,45 +38,65 @@ class _Descent(NamedTuple):
     goes_on: Array
 
 
-def minimise(problem: Problem, max_steps: Array, tol: Array) -> Solution:
-    """Descend until the estimated height above the optimum is `tol` squared of the objective."""
+class _Trial(NamedTuple):
+    """A step along a line."""
 
-    def restart(state: tuple[Point, Array, Array, Array]) -> tuple[Point, Array, Array, Array]:
-        point, steps, _, _ = state
-        run = _descend(problem, point, max_steps - steps, tol)
-        stuck = run.steps == 0
-        return run.point, steps + run.steps, run.converged, stuck | (steps + run.steps >= max_steps)
-
-    start = (problem.at(problem.start()), jnp.int32(0), jnp.bool(False), jnp.bool(False))
-    point, steps, converged, _ = lax.while_loop(lambda s: ~(s[2] | s[3]), restart, start)
-    return Solution(point.theta, point.loss, steps, converged)
+    length: Array
+    point: Point
+    good: Array
+    number: Array
 
 
-def _descend(problem: Problem, start: Point, max_steps: Array, tol: Array) -> _Descent:
-    whitening = curvature.whiten(problem, start.theta)
-    patience, lightest = curvature.cost_in_steps(problem), problem.lightest()
+@jax.jit
+def minimise(problem: Problem, max_steps: Array, tol: Array, volatile: bool) -> Solution:
+    """Descend until the estimated height above the optimum is `tol` squared of the objective.
+
+    Far rows make the curvature `volatile`, so that only a fresh estimate of it can be believed.
+    """
+
+    def restart(last: _Progress) -> _Progress:
+        run = _descend(problem, last, max_steps - last.steps, tol, volatile)
+        steps = last.steps + run.steps
+        goes_on = ~run.converged & (run.steps > 0) & (steps < max_steps)
+        return _Progress(run.point, steps, run.converged, goes_on)
+
+    start = _Progress(problem.at(problem.start()), jnp.int32(0), jnp.bool(False), jnp.bool(True))
+    end = lax.while_loop(lambda progress: progress.goes_on, restart, start)
+    return Solution(end.point.theta, end.point.loss, end.steps, end.converged)
+
+
+def _descend(
+    problem: Problem, before: _Progress, max_steps: Array, tol: Array, volatile: bool
+) -> _Run:
+    start = before.point
+    whitening, lightest = curvature.whiten(problem, start.theta), problem.lightest()
     lbfgs = optax.scale_by_lbfgs(MEMORY)
+    exact = curvature.plan(problem.shape, problem.n_levels).whole
+    patience = curvature.cost_in_steps(problem) + jnp.where(volatile, 0 if exact else MEMORY, 3)
+    # Where the estimate misses a direction, a small gap proves less, and L-BFGS must learn it.
+    floor = whitening.least_gap(volatile | (before.steps > SLOW))
+    probe_below = jnp.where(volatile, rounding(tol), jnp.where(whitening.singular(), 1e-3, 0))
 
-    def step(last: _Descent) -> _Descent:
+    def step(last: _Run) -> _Run:
         # The first turn does not move: it only finds a direction.
         first = last.steps < 0
-        length, point, moved = _search(
-            problem, last.point, whitening.to_theta(last.direction), first
-        )
+        change = whitening.to_theta(last.direction)
+        length, point, moved, _ = _search(problem, last.point, change, first)
         place, gradient = last.place + length * last.direction, whitening.pull_back(point.gradient)
         uphill, memory = lbfgs.update(gradient, last.memory, place)
         gap = jnp.maximum(jnp.vdot(gradient, uphill), jnp.vdot(gradient, gradient)) / 2
-        share = gap / (point.loss + lightest)
+        share, steps = gap / (point.loss + lightest), last.steps + (moved | first).astype(jnp.int32)
         # Where the objective can no longer show a gain, only fast progress is worth a step.
-        at_floor = (share <= _rounding(gap)) & (gap > last.gap / 2)
-        converged, steps = (share <= tol * tol) | at_floor, last.steps + (moved | first)
-        worth_it = (steps < patience) | (gap < last.gap * FAST)
-        goes_on = (moved | first) & ~converged & (steps < max_steps) & worth_it
-        return _Descent(point, place, memory, -uphill, gap, steps, converged, goes_on)
+        at_floor, within = (share <= floor) & (gap > last.gap / 2), share <= tol * tol
+        probing = (share <= probe_below) & (steps < 2 * MEMORY)
+        worth_it = (steps < patience) | (gap < last.gap * FAST) | probing
+        goes_on = (moved | first) & ~(at_floor | within) & (steps < max_steps) & worth_it
+        converged = at_floor | (within & (first | ~volatile))
+        return _Run(point, place, memory, -uphill, gap, steps, converged, goes_on)
 
     zero = jnp.zeros_like(whitening.scale)
     far = jnp.full_like(start.loss, jnp.inf)
-    begun = _Descent(
+    begun = _Run(
         start, zero, _memory(lbfgs, zero), zero, far, jnp.int32(-1), jnp.bool(False), jnp.bool(True)
     )
     return lax.while_loop(lambda run: run.goes_on, step, begun)
@@ -78,34 +108,29 @@ def _memory(lbfgs: optax.GradientTransformation, zero: Array) -> Any:
     return memory._replace(weights_memory=memory.weights_memory.astype(zero.dtype))
 
 
-def _rounding(like: Array) -> Any:
-    return 8 * jnp.finfo(like.dtype).eps
+def _search(problem: Problem, start: Point, change: Array, skip: Array) -> _Trial:
+    """Shorten a step until it is downhill.
 
-
-def _search(
-    problem: Problem, start: Point, change: Array, skip: Array
-) -> tuple[Array, Point, Array]:
-    """Shorten a step until it is downhill. Return its length, its end and whether there is one.
-
-    The objective is convex, so slopes can vouch for a step whose gain rounding would hide. That is
-    why optax's line searches, which go by values, do not serve in float32.
+    The objective is convex, so slopes can vouch for a step whose gain rounding would hide. optax's
+    zoom search has such a test too, and fails no more often. But it compiles for longer, and around
+    outliers it takes two thirds more evaluations.
     """
-    first_slope, rounding = jnp.vdot(start.gradient, change), _rounding(change) * start.loss
+    first_slope, noise = jnp.vdot(start.gradient, change), rounding(change) * start.loss
 
-    def attempt(state: tuple[Array, Point, Array, Array]) -> tuple[Array, Point, Array, Array]:
-        length, _, _, trials = state
+    def attempt(last: _Trial) -> _Trial:
+        length = last.length
         point = problem.at(start.theta + length * change)
         rise, slope = point.loss - start.loss, jnp.vdot(point.gradient, change)
-        clearly_lower = rise < 1e-4 * length * first_slope - rounding
-        good = clearly_lower | ((rise <= rounding) & (slope <= -0.8 * first_slope))
+        clearly_lower = rise < 1e-4 * length * first_slope - noise
+        good = (slope <= 0) | clearly_lower | ((rise <= noise) & (slope <= -0.8 * first_slope))
         parabola = -first_slope * length / (2 * (rise - first_slope * length))
         shorter = length * jnp.where(parabola > 0.1, jnp.minimum(parabola, 0.5), 0.1)
-        return jnp.where(good, length, shorter), point, good, trials + 1
+        return _Trial(jnp.where(good, length, shorter), point, good, last.number + 1)
 
-    length, point, good, _ = lax.while_loop(
-        lambda state: ~(skip | state[2]) & (first_slope < 0) & (state[3] < MOST_TRIALS),
+    end = lax.while_loop(
+        lambda trial: ~(skip | trial.good) & (first_slope < 0) & (trial.number < MOST_TRIALS),
         attempt,
-        (jnp.ones_like(first_slope), start, jnp.bool(False), jnp.int32(0)),
+        _Trial(jnp.ones_like(first_slope), start, jnp.bool(False), jnp.int32(0)),
     )
-    point = jax.tree.map(lambda new, old: jnp.where(good, new, old), point, start)
-    return jnp.where(good, length, 0), point, good
+    point = jax.tree.map(lambda new, old: jnp.where(end.good, new, old), end.point, start)
+    return end._replace(length=jnp.where(end.good, end.length, 0), point=point)

@@ -1,17 +1,23 @@
 """Softmax regression as a learner."""
 
+from typing import Any
+
 import jax
 import jax.numpy as jnp
 import optax
 from jax import Array, lax
 
 from jaxens import settings
-from jaxens.learner import Learner, Task
-from jaxens.linear import curvature, descent, lbfgs, levels
+from jaxens.arrays import matmul
+from jaxens.learner import Learner, Model, Task
+from jaxens.linear import curvature, descent, lbfgs, levels, outliers
 from jaxens.linear.columns import Columns, rescale
-from jaxens.linear.implicit import as_optimum
+from jaxens.linear.implicit import LOOSEST, as_optimum
 from jaxens.linear.model import SoftmaxModel, bad_setting
-from jaxens.linear.objective import Problem, Solution, pose
+from jaxens.linear.objective import Solution
+from jaxens.linear.posing import Fit, state_fit
+from jaxens.precision import standard_promotion
+from jaxens.progress import Progress
 from jaxens.records import static
 from jaxens.status import Fault
 
@@ -50,6 +56,7 @@ class Softmax(Learner):
         """Scale and centre each column."""
         return rescale(X, weights, task)
 
+    @standard_promotion()
     def fit(
         self, key: Array, features: Columns, y: Array, weights: Array, task: Task
     ) -> SoftmaxModel:
@@ -57,43 +64,69 @@ class Softmax(Learner):
         if jnp.ndim(self.l2) or jnp.ndim(self.tol):
             raise ValueError("l2 and tol must each be one number; sweep them with jax.vmap")
         # The status reports a bad setting. The solver gets one that lets it finish at once.
-        l2 = jnp.where(bad_setting(self.l2), jnp.inf, self.l2)
+        l2 = jnp.where(bad_setting(self.l2), jnp.finfo(jnp.float32).max, self.l2)
         one_hot, order = None, None
         if self.n_levels and any(self.n_levels):
-            X = (features.values + features.centre[None]) / features.unit[None]
-            numbers, one_hot, order = levels.split(X, weights, self.n_levels, task)
+            numbers, one_hot, order = levels.split(features.X, weights, self.n_levels, task)
             features = self.take_columns(features, jnp.asarray(numbers))
-        problem, units = pose(features, y, weights, l2, task, one_hot)
+        fit = state_fit(features.X, one_hot, y, weights, l2, task)
+        tol = lax.stop_gradient(jnp.asarray(self.tol, fit.X.dtype))
         with jax.default_matmul_precision("highest"):  # for the products inside optax
-            solution = self._solve(key, lax.stop_gradient(problem))
+            (theta, loss, steps, converged), scaling, radius = self._solve(
+                key, *lax.stop_gradient((fit, features)), tol
+            )
         if task.n_outputs > 1:
-            theta, loss = as_optimum(problem, solution.theta, solution.loss)
-            solution = solution._replace(theta=theta, loss=loss)
-        coef, intercept, loss = units.restore(solution)
+            trusted = converged & (tol <= LOOSEST)
+            theta, loss = as_optimum(fit.pose_within(scaling, radius), theta, loss, trusted)
+        coef, centre, logits = fit.restore(theta, scaling)
+        if order is not None:
+            coef, centre = coef[order], centre[order]
         return SoftmaxModel(
-            coef if order is None else coef[order],
-            intercept,
-            loss,
-            solution.steps,
-            solution.converged,
-            self.optimizer is None,
+            coef=coef,
+            intercept=logits - matmul(centre, coef),
+            loss=loss * fit.total * fit.heaviest,
+            steps=steps,
+            converged=converged,
+            default_solver=self.optimizer is None,
+            centre=centre,
+            centre_logits=logits,
         )
 
-    def _solve(self, key: Array, problem: Problem) -> Solution:
-        dtype, tol = problem.X.dtype, lax.stop_gradient(jnp.asarray(self.tol))
-        if problem.task.n_outputs == 1:
-            zero = jnp.zeros((), dtype)
-            return Solution(jnp.zeros(problem.shape, dtype), zero, jnp.int32(0), jnp.bool(True))
-        max_steps = jnp.asarray(self.max_steps, jnp.int32)
+    def fit_plain(
+        self,
+        key: Array,
+        features: Columns,
+        y: Array,
+        weights: Array,
+        task: Task,
+        progress: Progress,
+    ) -> Model:
+        """Fit again, with the stages for outliers, if a table only looked tame."""
+        model: Any = super().fit_plain(key, features, y, weights, task, progress)
+        gave_up = not model.converged and model.steps < self.max_steps and self.optimizer is None
+        if features.has_outliers is not None or not gave_up:
+            return model
+        features = features._replace(has_outliers=jnp.zeros(task.n_features, bool))
+        return super().fit_plain(key, features, y, weights, task, progress)
+
+    def _solve(self, key: Array, fit: Fit, columns: Columns, tol: Array) -> outliers.Stage:
+        max_steps, scaling = jnp.asarray(self.max_steps, jnp.int32), columns.scaling
+        if fit.task.n_outputs == 1:
+            theta = fit.pose(scaling, columns.values).start()
+            solution = Solution(theta, jnp.zeros_like(tol), jnp.int32(0), jnp.bool(True))
+            return outliers.unshrunk(solution, fit, scaling)
         if self.optimizer is None:
-            return lbfgs.minimise(problem, max_steps, tol)
-        return descent.minimise(problem, self.optimizer, self.batch_size, key, max_steps, tol)
+            return outliers.minimise(fit, columns, max_steps, tol)
+        scaling = scaling.around(fit.X, fit.weights > 0, fit.task)
+        problem = fit.pose(scaling, scaling.apply(fit.X))
+        solution = descent.minimise(problem, self.optimizer, self.batch_size, key, max_steps, tol)
+        return outliers.vet(fit, scaling, problem, solution)[0]
 
 
 def softmax(
     *,
     l2: float | Array = 1.0,
-    optimizer: optax.GradientTransformation | None = None,
+    optimizer: optax.GradientTransformation | optax.MultiSteps | None = None,
     max_steps: int = 1000,
     tol: float | Array = 1e-4,
     batch_size: int | None = None,
@@ -102,12 +135,12 @@ def softmax(
 
     It minimises the weighted sum of cross-entropies plus `l2`/2 times the squared coefficients.
     Intercepts are free, and columns need no scaling. `jax.grad` through a fit gives the
-    derivatives of that optimum by `l2`, the weights and X.
+    derivatives of that optimum by `l2`, the weights and X, or NaN if the fit did not reach it.
 
     Args:
         l2: The strength of the penalty, which may be 0. It is scikit-learn's 1/C for more than
             two classes, and 2/C for two.
-        optimizer: Any optax transformation; full-batch L-BFGS by default. It sees the mean loss on
+        optimizer: An optax optimiser; full-batch L-BFGS by default. It sees the mean loss on
             standardised columns. Build it once, as each new one compiles anew.
         max_steps: The most steps to take.
         tol: Stop when the objective is estimated to lie within a share of `tol` squared of its
@@ -115,6 +148,8 @@ def softmax(
         batch_size: How many rows to draw for each step. It needs an `optimizer`, and runs all of
             `max_steps`.
     """
+    if isinstance(optimizer, optax.MultiSteps):
+        optimizer = optax.GradientTransformationExtraArgs(optimizer.init, optimizer.update)
     if not isinstance(optimizer, optax.GradientTransformation | None):
         raise TypeError(f"optimizer must be one such as optax.adam(0.1), not {optimizer!r}")
     if batch_size is not None and optimizer is None:

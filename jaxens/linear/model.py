@@ -1,7 +1,7 @@
 """Linear models: the fitted one, and the pieces for a training loop of your own."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, Self
 
 import jax
 import jax.numpy as jnp
@@ -13,9 +13,18 @@ from jaxens import inputs, settings
 from jaxens.arrays import matmul
 from jaxens.execution import is_traced
 from jaxens.learner import Model
+from jaxens.linear.objective import cross_entropies, objective, rounding
+from jaxens.precision import standard_promotion
 from jaxens.prediction import read_rows
 from jaxens.records import Record, static
 from jaxens.status import Fault, first_fault, raise_for
+
+FAR_ORIGIN = 32.0  # Terms of this size cancel with an error of a few millionths.
+LARGEST_TERM = 2048.0  # In float32, larger ones that cancel blur a probability's fourth digit.
+CANCELS = (
+    "this logistic regression sums large terms that cancel, which float32 would blur; convert it "
+    "with jax_enable_x64 on, or subtract each column's mean and fit it again"
+)
 
 
 class Params(Record):
@@ -36,7 +45,7 @@ class Params(Record):
 
     def outputs(self, X: Array) -> Array:
         """Map (n, p) rows to (n, K) class probabilities."""
-        return jax.nn.softmax(_logits(self, X))
+        return _probabilities(self, X)
 
 
 class SoftmaxModel(Model):
@@ -49,6 +58,8 @@ class SoftmaxModel(Model):
         steps: How many steps the optimiser took.
         converged: Whether it reached the optimum, within `tol`.
         default_solver: False if the caller chose the optimiser.
+        centre: (p,) a point among the training rows. Measured from it, offsets cancel nothing.
+        centre_logits: (K,) its logits, which `centre @ coef + intercept` gives only to rounding.
     """
 
     coef: Array
@@ -57,10 +68,38 @@ class SoftmaxModel(Model):
     steps: Array
     converged: Array
     default_solver: bool = static(default=True)
+    centre: Array | None = None
+    centre_logits: Array | None = None
+
+    def replace(self, **changes: Any) -> Self:
+        """Return a copy with some fields changed. New parameters void `centre_logits`."""
+        if changes.keys() & {"coef", "intercept"}:
+            changes = {"centre": None, "centre_logits": None} | changes
+        return super().replace(**changes)
+
+    def wide_intercept(self) -> np.ndarray:
+        """Return the intercepts in float64, with the digits that a large offset in X calls for."""
+        if self.centre is None:
+            return np.array(self.intercept, np.float64)
+        centre, coef = np.asarray(self.centre, np.float64), np.asarray(self.coef, np.float64)
+        return np.asarray(self.centre_logits) - centre @ coef
+
+    def check_rows(self, X: Any) -> None:
+        """Refuse concrete rows on which float32 would keep a converted model from agreeing."""
+        converted = self.centre is None and not is_traced((self, X)) and np.isnan(self.loss)
+        if converted and self.coef.dtype == np.float32:
+            X, coef = np.atleast_2d(X), np.asarray(self.coef)
+            with np.errstate(over="ignore", invalid="ignore"):
+                size = np.abs(X) @ np.abs(coef).max(axis=1)
+                X, size = X[size > LARGEST_TERM], size[size > LARGEST_TERM]
+                scores = np.sort(X @ coef + np.asarray(self.intercept))
+                # A row that is merely far out has a margin that its rounding cannot close.
+                if np.any(scores[:, -1] - scores[:, -2] < 10 + 1e-6 * size):
+                    raise ValueError(CANCELS)
 
     def outputs(self, X: Array) -> Array:
         """Map (n, p) rows to (n, K) class probabilities."""
-        return jax.nn.softmax(_logits(self, X))
+        return _probabilities(self, X)
 
     def describe(self, names: Sequence[str]) -> str:
         """Give the coefficients as a table, with a line for each column of X."""
@@ -93,8 +132,29 @@ class SoftmaxModel(Model):
         )
 
 
+def _probabilities(params: Params | SoftmaxModel, X: Array) -> Array:
+    scores = _logits(params, X)
+    largest = jnp.finfo(scores.dtype).max / 2  # A logit that overflows still names the class.
+    return jax.nn.softmax(jnp.clip(scores, -largest, largest))
+
+
+@standard_promotion()
 def _logits(params: Params | SoftmaxModel, X: Array) -> Array:
-    return matmul(X, params.coef) + jnp.expand_dims(params.intercept, range(X.ndim - 1))
+    base, batch = params.intercept, range(X.ndim - 1)
+    if isinstance(params, SoftmaxModel) and params.centre is not None:
+        centre, base = _origin(params, params.centre, params.centre_logits)
+        X = X - jnp.expand_dims(centre, batch)
+    return matmul(X, params.coef) + jnp.expand_dims(base, batch)
+
+
+def _origin(model: SoftmaxModel, centre: Array, centre_logits: Any) -> tuple[Array, Array]:
+    """Return the point to measure rows from, and its logits: the centre, if 0 is far away."""
+    terms = centre[:, None] * model.coef
+    size = jnp.abs(terms).sum(axis=0).max()
+    # Parameters that were edited without `replace` no longer agree with `centre_logits`.
+    mismatch = jnp.abs(terms.sum(axis=0) + model.intercept - centre_logits).max()
+    use = (size > FAR_ORIGIN) & (mismatch <= 2 * rounding(size) * size)
+    return jnp.where(use, centre, 0), jnp.where(use, centre_logits, model.intercept)
 
 
 def init(n_features: int, n_classes: int) -> Params:
@@ -111,7 +171,10 @@ def init(n_features: int, n_classes: int) -> Params:
 
 def logits(params: Params | SoftmaxModel, X: ArrayLike) -> Array:
     """Return `X @ coef + intercept`: (n, K) for (n, p) rows, or (K,) for one of shape (p,)."""
-    result = _logits(params, read_rows(params, X))
+    X = read_rows(params, X)
+    if isinstance(params, SoftmaxModel):
+        params.check_rows(X)
+    result = _logits(params, X)
     status = getattr(params, "status", None)
     return result if status is None else jnp.where(status == 0, result, jnp.nan)
 
@@ -163,6 +226,7 @@ def bad_setting(value: Any) -> Array:
 
 
 @jax.jit
+@standard_promotion()
 def _loss_and_status(
     params: Params | SoftmaxModel, X: Array, y: Array, weights: Array, l2: Array
 ) -> tuple[Array, Array]:
@@ -177,9 +241,11 @@ def _loss_and_status(
         }
     )
     # A row of weight 0 keeps its values, and so its derivative by weight, unless they overflow.
-    usable = live | jnp.isfinite(jax.nn.log_softmax(logits(params, X))).all(axis=1)
-    log_probabilities = jax.nn.log_softmax(logits(params, jnp.where(usable[:, None], X, 0)))
-    entropies = -jnp.sum(log_probabilities, axis=1, where=is_label)
-    value = jnp.sum(weights * entropies) + jnp.sum(l2 / 2 * params.coef * params.coef)
+    finite = jnp.isfinite(X)
+    scores = logits(params, jnp.where(finite, X, 0))
+    usable = finite.all(axis=1) & jnp.isfinite(jnp.ptp(scores, axis=1)) & is_label.any(axis=1)
+    scores = jnp.where((live | usable)[None], scores.T, 0)
+    entropies = cross_entropies(scores[1:], jnp.argmax(is_label, axis=1) - 1, scores[0])
+    value = objective(entropies, jnp.where(live | usable, weights, 0), params.coef, l2)
     # A factor, unlike a selection, passes the NaN on to the gradient.
     return value * jnp.where(status == 0, 1, jnp.nan), status

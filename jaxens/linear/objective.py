@@ -1,4 +1,4 @@
-"""The objective that the solvers see, and the way back to the caller's units.
+"""The objective that the solvers see.
 
 Solvers work on `theta`, of shape (K - 1, p + 1), with the intercepts in the last column. The
 heaviest class is the reference: its logit is fixed at 0, which removes the direction in which all
@@ -13,12 +13,9 @@ from jax import Array, lax
 
 from jaxens.arrays import matmul
 from jaxens.learner import Task
-from jaxens.linear.columns import Columns
 from jaxens.linear.levels import OneHot
 from jaxens.records import Record
 
-# A penalty this strong pins a coefficient to 0, and a stronger one could overflow.
-STIFFEST = 1e24
 # Rows with a smaller share of the weight do not make the stopping rule any stricter.
 LIGHTEST = 1e-9
 
@@ -56,16 +53,38 @@ class Probabilities(NamedTuple):
     top: Array
 
 
-def probabilities(logits: Array) -> Probabilities:
-    """Apply the softmax to (K - 1, n) logits and the reference's 0."""
-    top = lax.stop_gradient(jnp.maximum(jnp.max(logits, axis=0), 0))
-    odds, reference = jnp.exp(logits - top[None]), jnp.exp(-top)
-    is_top, reference_is_top = logits == top[None], top == 0
+def probabilities(logits: Array, reference: Array | float = 0.0) -> Probabilities:
+    """Apply the softmax to (K - 1, n) logits and those of the reference class."""
+    top = lax.stop_gradient(jnp.maximum(jnp.max(logits, axis=0, initial=-jnp.inf), reference))
+    odds = jnp.exp(logits - top[None])
+    is_top, reference_is_top = (
+        (logits == top[None]).astype(top.dtype),
+        (top == reference).astype(top.dtype),
+    )
     # Terms of exactly 1 are summed apart, so that they do not swallow the small ones.
-    lesser = jnp.sum(odds - is_top, axis=0) + (reference - reference_is_top)
-    rest = lesser + (jnp.sum(is_top, axis=0, dtype=logits.dtype) + reference_is_top - 1)
+    lesser = jnp.sum(odds - is_top, axis=0) + (jnp.exp(reference - top) - reference_is_top)
+    rest = lesser + (jnp.sum(is_top, axis=0) + reference_is_top - 1)
     share = 1 / (1 + rest[None])
     return Probabilities(odds * share, (rest[None] + (1 - odds)) * share, jnp.log1p(rest), top)
+
+
+def cross_entropies(logits: Array, y: Array, reference: Array | float = 0.0) -> Array:
+    """Return each row's loss, given labels from 0 to K - 2, and -1 for the reference class."""
+    _, _, log_total, top = probabilities(logits, reference)
+    own = jnp.where(y < 0, reference, jnp.sum(logits, axis=0, where=_is_label(y, len(logits))))
+    return log_total + (top - own)
+
+
+def objective(
+    entropies: Array, weights: Array, coef: Array, l2: Array, task: Task | None = None
+) -> Array:
+    """Return the weighted sum of cross-entropies, plus `l2`/2 times the squared coefficients."""
+    misfit = jnp.sum(weights * entropies)
+    return (task.total(misfit) if task else misfit) + jnp.sum(l2 * coef * coef) / 2
+
+
+def _is_label(y: Array, count: int) -> Array:
+    return jnp.arange(count, dtype=y.dtype)[:, None] == y[None]
 
 
 class Problem(Record):
@@ -73,19 +92,21 @@ class Problem(Record):
 
     Attributes:
         X: (n, p) rescaled rows.
+        one_hot: More columns, which come before those of X.
+        ones: (n,) what stands for 1 in those and beside the intercept: less in a shrunk row.
         y: (n,) labels, with the reference class as -1 and the others from 0 to K - 2.
         weights: (n,) shares of the total weight.
-        penalty: (p + 1,) strengths of the penalty in these units; 0 for the intercept.
+        penalty: The strength of the penalty on each column of `theta`; 0 for the intercept.
         task: How rows are spread over devices.
-        one_hot: More columns, which come before those of X.
     """
 
     X: Array
+    one_hot: OneHot | None
+    ones: Array
     y: Array
     weights: Array
     penalty: Array
     task: Task
-    one_hot: OneHot | None = None
 
     @property
     def n_levels(self) -> int:
@@ -99,45 +120,47 @@ class Problem(Record):
 
     def take(self, rows: Array | slice) -> "Problem":
         """Pick rows."""
-        one_hot = self.one_hot and self.one_hot.take(rows)
-        return self.replace(
-            X=self.X[rows], y=self.y[rows], weights=self.weights[rows], one_hot=one_hot
-        )
+        picked = {name: getattr(self, name)[rows] for name in ("X", "ones", "y", "weights")}
+        return self.replace(one_hot=self.one_hot and self.one_hot.take(rows), **picked)
 
     def last_columns(self, count: int) -> Array:
         """Build the last columns: some one-hot ones, all of X, and the ones."""
-        parts = [self.X, jnp.ones_like(self.weights)[:, None]]
+        parts = [self.X, self.ones[:, None]]
         if self.one_hot:
-            parts.insert(0, self.one_hot.last_columns(count - self.X.shape[1] - 1))
-        return jnp.concatenate(parts, axis=1, dtype=self.X.dtype)
+            is_set = self.one_hot.last_columns(count - self.X.shape[1] - 1)
+            parts.insert(0, jnp.where(is_set, self.ones[:, None], 0))
+        return jnp.concatenate(parts, axis=1)
 
     def per_row(self, theta: Array) -> Array:
         """Return (K - 1, n) logits."""
-        logits = matmul(theta[:, self.n_levels : -1], self.X.T) + theta[:, -1:]
-        return logits + self.one_hot.per_row(theta[:, : self.n_levels]) if self.one_hot else logits
+        of_ones = theta[:, -1:]
+        if self.one_hot:
+            of_ones += self.one_hot.per_row(theta[:, : self.n_levels])
+        return matmul(theta[:, self.n_levels : -1], self.X.T) + of_ones * self.ones[None]
 
     def per_column(self, values: Array) -> Array:
         """Sum (k, n) values over the rows, times each column and then times 1."""
-        sums = [matmul(values, self.X), values.sum(axis=1, keepdims=True)]
+        of_ones = values * self.ones[None]
+        sums = [matmul(values, self.X), of_ones.sum(axis=1, keepdims=True)]
         if self.one_hot:
-            sums.insert(0, self.one_hot.per_column(values))
+            sums.insert(0, self.one_hot.per_column(of_ones))
         return self.task.total(jnp.concatenate(sums, axis=1))
 
     def squared(self) -> "Problem":
         """Return the problem with each value of X squared."""
-        return self.replace(X=self.X * self.X)
+        return self.replace(X=self.X * self.X, ones=self.ones * self.ones)
 
     def at(self, theta: Array) -> Point:
         """Evaluate the objective and its gradient."""
         logits = self.per_row(theta)
-        p, complement, log_total, top = probabilities(logits)
-        is_label = jnp.arange(len(theta), dtype=self.y.dtype)[:, None] == self.y[None]
-        entropies = log_total + (top - jnp.sum(logits, axis=0, where=is_label))
-        residuals = jnp.where(is_label, -complement, p) * self.weights[None]
-        coef = centred(theta)
-        pull = self.penalty[None] * coef
-        loss = self.task.total(jnp.sum(self.weights * entropies)) + jnp.sum(pull * coef) / 2
-        return Point(theta, loss, self.per_column(residuals) + pull[1:])
+        p, complement, _, _ = probabilities(logits)
+        residuals = jnp.where(_is_label(self.y, len(p)), -complement, p) * self.weights[None]
+        gradient = self.per_column(residuals) + self.penalty[None] * centred(theta)[1:]
+        return Point(theta, self.value(cross_entropies(logits, self.y), theta), gradient)
+
+    def value(self, entropies: Array, theta: Array) -> Array:
+        """Return the objective, given the rows' cross-entropies."""
+        return objective(entropies, self.weights, centred(theta), self.penalty[None], self.task)
 
     def lightest(self) -> Array:
         """Return the least share that a row has: the scale of a loss that hardly matters."""
@@ -146,9 +169,14 @@ class Problem(Record):
 
     def start(self) -> Array:
         """Return the best `theta` that has no coefficients."""
-        shares = class_totals(self.y + 1, self.weights, self.task)
+        shares = class_totals(self.y + 1, jnp.where(self.ones < 1, 0, self.weights), self.task)
         log_shares = jnp.log(jnp.maximum(shares, LIGHTEST * self.lightest()))
         return jnp.zeros(self.shape, self.X.dtype).at[:, -1].set(log_shares[1:] - log_shares[0])
+
+
+def rounding(like: Array) -> float:
+    """Return the share of the objective that rounding can hide."""
+    return 8 * float(jnp.finfo(like.dtype).eps)
 
 
 def centred(theta: Array) -> Array:
@@ -164,58 +192,4 @@ def relative(rows: Array) -> Array:
 
 def class_totals(y: Array, weights: Array, task: Task) -> Array:
     """Sum the weights of each class."""
-    is_label = jnp.arange(task.n_outputs, dtype=y.dtype)[:, None] == y[None]
-    return task.total(jnp.sum(jnp.where(is_label, weights[None], 0), axis=1))
-
-
-class Units(NamedTuple):
-    """What turns a solution of a `Problem` into the caller's terms.
-
-    Attributes:
-        unit: (p,) factors by which the columns were multiplied.
-        centre: (p,) what was then subtracted.
-        order: (K,) the row of `centred(theta)` that holds each class.
-        heaviest: The largest weight.
-        total: The total weight, in units of the largest, so that it cannot overflow.
-    """
-
-    unit: Array
-    centre: Array
-    order: Array
-    heaviest: Array
-    total: Array
-
-    def restore(self, solution: Solution) -> tuple[Array, Array, Array]:
-        """Return the (p, K) coefficients, the intercepts and the loss."""
-        rows = centred(solution.theta)[self.order]
-        coef, intercept = rows[:, :-1].T, rows[:, -1]
-        loss = solution.loss * self.total * self.heaviest
-        return coef * self.unit[:, None], intercept - matmul(self.centre, coef), loss
-
-
-def pose(
-    columns: Columns, y: Array, weights: Array, l2: Array, task: Task, one_hot: OneHot | None
-) -> tuple[Problem, Units]:
-    """State a fit in the solvers' terms."""
-    X, unit, centre = columns
-    if one_hot:
-        unit = jnp.pad(unit, (one_hot.width, 0), constant_values=1)
-        centre = jnp.pad(centre, (one_hot.width, 0))
-    weights = weights.astype(X.dtype)
-    # Any constant divisor leaves the optimum, and so its derivatives, as they are.
-    heaviest = task.largest(jnp.max(lax.stop_gradient(weights)))
-    heaviest = jnp.clip(heaviest, jnp.finfo(X.dtype).tiny, 1 / jnp.finfo(X.dtype).tiny)
-    weights = lax.optimization_barrier(weights / heaviest)
-    totals = class_totals(y, lax.stop_gradient(weights), task)
-    total = jnp.maximum(totals.sum(), 1)
-
-    reach = unit / jnp.sqrt(heaviest) / jnp.sqrt(total)
-    reach = jnp.minimum(reach, jnp.finfo(X.dtype).max)
-    penalty = lax.optimization_barrier(jnp.asarray(l2, X.dtype) * reach) * reach
-    pinned = penalty > STIFFEST
-    penalty = jnp.pad(jnp.where(pinned, STIFFEST, penalty), (0, 1))
-
-    classes, reference = jnp.arange(task.n_outputs, dtype=y.dtype), jnp.argmax(totals)
-    order = jnp.where(classes == reference, 0, classes + (classes < reference))
-    problem = Problem(X, order[y] - 1, weights / total, penalty, task, one_hot)
-    return problem, Units(jnp.where(pinned, 0, unit), centre, order, heaviest, total)
+    return task.total(jnp.sum(jnp.where(_is_label(y, task.n_outputs), weights[None], 0), axis=1))

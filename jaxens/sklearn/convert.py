@@ -13,7 +13,7 @@ from sklearn.utils.validation import check_is_fitted
 from jaxens.ensembles import stacks
 from jaxens.ensembles.bagging import BaggingModel
 from jaxens.learner import Model, Signature
-from jaxens.linear.model import SoftmaxModel
+from jaxens.linear.model import CANCELS, LARGEST_TERM, SoftmaxModel
 from jaxens.trees.model import TreeModel
 
 TREES = (tree.DecisionTreeClassifier, tree.DecisionTreeRegressor)  # An extra tree is one too.
@@ -57,6 +57,7 @@ def convert(estimator: Any) -> Model:
         regression=is_regressor(estimator),
         accepts_missing=not isinstance(estimator, LINEAR),
         float64=bool(dtype == np.float64),
+        names=tuple(map(str, getattr(estimator, "feature_names_in_", ()))) or None,
     )
     return jax.device_put(model.replace(status=np.int32(0), signature=signature))
 
@@ -68,6 +69,8 @@ def _tree(estimator: Any, dtype: Any) -> TreeModel:
     pairs = np.stack([nodes.children_left[splits], nodes.children_right[splits]], axis=1)
     order = np.append(0, pairs)
     values, value_row = _leaf_values(nodes.value[~splits, 0], is_regressor(estimator))
+    if is_regressor(estimator):
+        _refuse_blurred(values, dtype)
     child = 2 * np.cumsum(splits) - 1
     child[~splits] = ~value_row
     arrays: dict[str, Any] = {
@@ -105,6 +108,8 @@ def _linear(estimator: Any, dtype: Any) -> SoftmaxModel:
     rows = np.column_stack([coef, np.broadcast_to(estimator.intercept_, len(coef))])
     if len(rows) == 1:
         rows = np.vstack([-rows, rows]) / 2
+    if dtype == np.float32 and np.abs(rows[:, -1]).max() > LARGEST_TERM:
+        raise ValueError(CANCELS)
     rows, steps = _narrow(rows, dtype), np.max(getattr(estimator, "n_iter_", 0))
     return SoftmaxModel(
         coef=jnp.asarray(rows[:, :-1].T),
@@ -113,6 +118,18 @@ def _linear(estimator: Any, dtype: Any) -> SoftmaxModel:
         steps=jnp.int32(steps),
         converged=jnp.asarray(steps < estimator.max_iter),
     )
+
+
+def _refuse_blurred(leaves: np.ndarray, dtype: Any) -> None:
+    """Raise if rounding would cost the leaves' values more than 1% of their variance."""
+    narrow = _narrow(leaves, dtype)
+    errors = np.where(np.abs(narrow) < np.finfo(dtype).tiny, 0, narrow) - leaves
+    size = np.abs(leaves).max() or 1
+    if (errors / size).std() > 0.1 * max((leaves / size).std(), 1e-14):
+        raise ValueError(
+            "float32 would blur the estimator's predictions; convert it with jax_enable_x64 on, "
+            "or fit it again on a target that is centred and rescaled"
+        )
 
 
 def _narrow(values: np.ndarray, dtype: Any) -> np.ndarray:

@@ -1,9 +1,10 @@
 """The default solver reaches the optimum of the stated objective."""
 
+import dataclasses
+
 import jax
 import jax.numpy as jnp
 import numpy as np
-import optax
 import pytest
 from sklearn.datasets import load_breast_cancer
 from sklearn.linear_model import LogisticRegression
@@ -11,16 +12,10 @@ from sklearn.linear_model import LogisticRegression
 import jaxens as je
 from jaxens.linear import curvature
 from tests.linear import oracle
+from tests.linear.oracle import excess
 from tests.support import CLASSES, COLUMNS, KEY, ROWS, blobs, fit_small, widen
 
 ONES = np.ones(ROWS)
-ADAM = optax.adam(0.05)
-
-
-def excess(model, X, y, weights, l2):
-    """Return the share by which a model's objective lies above the optimum."""
-    best = oracle.objective(*oracle.optimum(X, y, weights, l2, y.max() + 1), X, y, weights, l2)
-    return oracle.objective(model.coef, model.intercept, X, y, weights, l2) / best - 1
 
 
 @pytest.mark.parametrize("seed", range(12))
@@ -139,26 +134,45 @@ def test_float64_goes_further():
     np.testing.assert_allclose(model.coef, oracle.optimum(X, y, ONES, 1.0, CLASSES)[0], atol=1e-6)
 
 
-def test_an_optimiser_of_ones_own_copes_with_raw_columns():
+@pytest.mark.parametrize("offset", [1e3, 1e6, 1.7e9])
+def test_an_offset_costs_no_accuracy(offset):
     X, y = blobs()
-    X *= np.float32([1e4, 1, 1e-3, 50])
-    assert excess(je.fit(je.softmax(optimizer=ADAM), KEY, X, y), X, y, ONES, 1.0) < 1e-4
+    grain = np.spacing(np.float32(2 * offset))
+    X = np.round(4 * X) * grain  # So the shifted table is exact.
+    plain, shifted = (je.fit(je.softmax(l2=0), KEY, rows, y) for rows in (X, X + offset))
+    expected = je.predict_proba(plain, X)
+    np.testing.assert_allclose(je.predict_proba(shifted, X + offset), expected, atol=1e-5)
+    assert je.linear.loss(shifted, X + offset, y) == pytest.approx(float(plain.loss), rel=1e-5)
+    logits = (X + offset).astype(float) @ np.asarray(shifted.coef) + shifted.wide_intercept()
+    np.testing.assert_allclose(logits, je.linear.logits(plain, X), atol=1e-4)
+    np.testing.assert_allclose(shifted.intercept, shifted.wide_intercept(), rtol=1e-5)
 
 
-@pytest.mark.slow
-def test_an_optimiser_with_a_line_search():
+def test_edited_parameters_take_effect_despite_an_offset():
     X, y = blobs()
-    model = je.fit(je.softmax(optimizer=optax.lbfgs(), max_steps=40), KEY, X, y)
-    assert excess(model, X, y, ONES, 1.0) < 1e-4
+    X += 100
+    model, shift = je.fit(je.softmax(), KEY, X, y), jnp.array([0.0, 1.0, 2.0])
+    edited = dataclasses.replace(model, intercept=model.intercept + shift)
+    expected = je.linear.logits(model, X) + shift[None]
+    np.testing.assert_allclose(je.linear.logits(edited, X), expected, atol=1e-3)
+    slope = jax.grad(lambda b: je.linear.logits(model.replace(intercept=b), X[0]).sum())
+    np.testing.assert_array_equal(slope(model.intercept), [1, 1, 1])
 
 
-def test_minibatches_honour_weights_and_the_penalty():
+@pytest.mark.parametrize("x64", [False, pytest.param(True, marks=pytest.mark.slow)])
+def test_strict_promotion_and_nan_checks(x64):
     X, y = blobs()
-    weights = np.where(y == 0, 5.0, 1.0) * (np.arange(ROWS) % 4 > 0)
-    optimizer = optax.adam(optax.cosine_decay_schedule(0.05, 1000))
-    learner = je.softmax(l2=10.0, optimizer=optimizer, batch_size=32)
-    model = je.fit(learner, KEY, X, y, weights=weights)
-    assert excess(model, X, y, weights, 10.0) < 0.005
+
+    def held_out(l2):
+        return je.linear.loss(je.fit(je.softmax(l2=l2), KEY, X, y), *blobs(1))
+
+    with jax.enable_x64(x64), jax.numpy_dtype_promotion("strict"), jax.debug_nans(True):
+        value, slope = jax.value_and_grad(held_out)(1.0)
+        assert value == pytest.approx(float(held_out(1.0)), rel=1e-4)
+        assert slope == pytest.approx(float(held_out(1.1) - held_out(0.9)) / 0.2, rel=0.05)
+        params = je.linear.init(COLUMNS, CLASSES)
+        gradient = jax.grad(je.linear.loss)(params, X, y, l2=1.0)
+    np.testing.assert_allclose(gradient.intercept, ROWS / CLASSES - np.bincount(y), atol=1e-4)
 
 
 @pytest.mark.parametrize(
@@ -193,3 +207,14 @@ def test_a_bad_label_in_ones_own_loop_raises_or_gives_nan():
     with pytest.raises(ValueError, match="labels"):
         je.linear.loss(params, X, y)
     assert jnp.isnan(jax.jit(je.linear.loss)(params, X, y))
+
+
+def test_rows_of_weight_zero_stay_out_of_ones_own_loop():
+    X, y = blobs()
+    params = je.linear.init(COLUMNS, CLASSES).replace(coef=4 * jnp.eye(COLUMNS, CLASSES))
+    weights, dirty = np.arange(ROWS) > 2, X.copy()
+    dirty[:3, 0] = np.nan, np.inf, 3e38
+    clean, found = (
+        jax.value_and_grad(je.linear.loss)(params, rows, y, weights=weights) for rows in (X, dirty)
+    )
+    jax.tree.map(np.testing.assert_array_equal, found, clean)

@@ -2,6 +2,7 @@
 
 import jax
 import numpy as np
+import pandas as pd
 import pytest
 from sklearn import ensemble, linear_model, tree
 from sklearn.base import is_regressor
@@ -92,6 +93,45 @@ def test_logistic_regression_agrees(labels, fit_intercept, tmp_path):
     je.save(assert_agrees(estimator.sparsify(), rows), tmp_path / "model")
     with pytest.raises(ValueError, match="NaN"):
         je.predict(model, HOLES)
+
+
+def test_an_offset_that_float32_would_blur_is_refused():
+    rows, centred = X[:, :1] + 1e8, X[:, :1] - X[:, 0].mean()
+    estimator = linear_model.LogisticRegression().fit(centred, Y > 0)
+    estimator.intercept_ -= estimator.coef_[:, 0] * rows.mean()
+    with pytest.raises(ValueError, match="jax_enable_x64"):
+        je.from_sklearn(estimator)
+    with jax.enable_x64(True):
+        assert_agrees(estimator, rows)
+
+
+def test_offsets_that_cancel_each_other_are_refused_with_the_rows():
+    estimator = linear_model.LogisticRegression().fit(X[:, [0, 3]], Y > 0)
+    estimator.coef_[:] = 1, -1
+    model = je.from_sklearn(estimator)
+    with pytest.raises(ValueError, match="jax_enable_x64"):
+        je.linear.logits(model, X[:, [0, 3]] + 1e8)
+    assert je.linear.logits(model, [1e8, 0.0]).argmax() == 1  # It is far out, but nothing cancels.
+
+
+@pytest.mark.parametrize("target", [1.7e9 + Y, 1e-50 * Y], ids=["offset", "tiny"])
+def test_predictions_that_float32_would_blur_are_refused(target):
+    estimator = tree.DecisionTreeRegressor(random_state=0).fit(X, Y)
+    estimator.tree_.value[:] = np.interp(estimator.tree_.value, [0, 2], [min(target), max(target)])
+    with pytest.raises(ValueError, match="jax_enable_x64"):
+        je.from_sklearn(estimator)
+    with jax.enable_x64(True):
+        np.testing.assert_array_equal(
+            je.predict(je.from_sklearn(estimator), X), estimator.predict(X)
+        )
+
+
+@pytest.mark.parametrize("kind", [tree.DecisionTreeClassifier, linear_model.LogisticRegression])
+def test_a_frame_must_have_the_columns_of_the_fit(kind):
+    frame = pd.DataFrame(X[:, [0, 3]], columns=["a", "b"])
+    model = assert_agrees(kind().fit(frame, Y), frame)
+    with pytest.raises(ValueError, match="same order"):
+        je.predict(model, frame[["b", "a"]])
 
 
 def test_what_cannot_be_converted_is_refused():

@@ -1,0 +1,170 @@
+"""Reaching the optimum when some rows lie very far from the rest.
+
+A far row supplies nearly all of a column's curvature, until it is fitted and the curvature is gone.
+On the way, the objective looks like that of an optimum, however much the other rows have to gain.
+
+So the columns are scaled by the rows that carry the loss, and a row beyond a radius is shrunk, with
+its intercept, which divides its logits and keeps its side. If the shrunk rows end on their right
+sides, the true objective is lower still, and by duality the optimum is lower by about their
+entropy. Their radii grow until that is negligible. A row that cannot be put on its right side
+carries loss, and widens the scaling.
+"""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+from jax.scipy.special import entr
+
+from jaxens.linear import lbfgs
+from jaxens.linear.columns import Columns, Scaling
+from jaxens.linear.objective import Problem, Solution, cross_entropies, rounding
+from jaxens.linear.posing import Fit
+from jaxens.precision import standard_promotion
+
+FIRST_RADIUS = 2.0**6
+GROWTH = 2.0**8
+HIDDEN = 2.0**11  # A column that is scaled too widely by this factor can hide a gain.
+SURE = 0.05  # A row with less cross-entropy than this, or this share of the mean, carries no loss.
+HOPELESS = 6.0  # A shrunk row with more is not within a nudge of a tie between classes.
+MOST_STAGES = 16
+
+
+class Stage(NamedTuple):
+    """A solution, and the arguments of `Fit.pose_within` that give its problem."""
+
+    solution: Solution
+    scaling: Scaling
+    radius: Array
+
+
+class _Search(NamedTuple):
+    """The last stage, and how to pose the next."""
+
+    last: Stage
+    scaling: Scaling
+    radius: Array
+    ceiling: Array  # on the optimum
+    number: Array
+    goes_on: Array
+
+
+def unshrunk(solution: Solution, fit: Fit, scaling: Scaling) -> Stage:
+    """Return the stage of a problem whose rows were left as they are."""
+    return Stage(solution, scaling, jnp.full_like(fit.weights, jnp.inf))
+
+
+def minimise(fit: Fit, columns: Columns, max_steps: Array, tol: Array) -> Stage:
+    """Run L-BFGS on the prepared table, or else in stages, which each need a copy of it."""
+    problem = fit.pose(columns.scaling, columns.values)
+    if columns.has_outliers is None:
+        solution = lbfgs.minimise(problem, max_steps, tol, False)
+        return vet(fit, columns.scaling, problem, solution)[0]
+    skip = columns.has_outliers.any()
+    solution = lbfgs.minimise(problem, jnp.where(skip, 0, max_steps), tol, False)
+    first, found, misled = vet(fit, columns.scaling, problem, solution)
+    scaling = _choose(skip, fit.widen(columns.scaling), found)
+    return _in_stages(fit, first, scaling, skip | misled, max_steps, tol)
+
+
+def vet(
+    fit: Fit, scaling: Scaling, problem: Problem, solution: Solution
+) -> tuple[Stage, Scaling, Array]:
+    """Withdraw `converged` if far rows could have misled the solver.
+
+    Also return the scaling of the rows that carry the loss, and whether they could.
+    """
+    carriers = _carriers(problem, cross_entropies(problem.per_row(solution.theta), problem.y))
+    # Variances are a cheap screen, since the members of an ensemble share their products.
+    counted = carriers[None].astype(problem.X.dtype)
+    sums, squares = problem.per_column(counted)[0], problem.squared().per_column(counted)[0]
+    variances = squares / sums[-1] - jnp.square(sums / sums[-1])
+    narrow = (variances < 1e-5) & (problem.penalty < HIDDEN**-2)
+    found, misled = _rescale_if(narrow[problem.n_levels : -1].any(), fit, scaling, carriers)
+    solution = solution._replace(converged=solution.converged & ~misled)
+    return unshrunk(solution, fit, scaling), found, misled
+
+
+def _carriers(problem: Problem, entropies: Array) -> Array:
+    """Flag the rows that carry the loss."""
+    shrunk = problem.ones < 1
+    mean = problem.task.total(jnp.sum(jnp.where(shrunk, 0, problem.weights * entropies)))
+    return (problem.weights > 0) & (entropies >= SURE * jnp.where(shrunk, 1, mean))
+
+
+def _rescale(fit: Fit, scaling: Scaling, carriers: Array) -> tuple[Scaling, Array]:
+    """Return the scaling of the rows that carry the loss, and whether it is much finer."""
+    found = fit.widen(scaling.around(fit.X, carriers, fit.task))
+    return found, (scaling.spread > HIDDEN * found.spread).any()
+
+
+@jax.custom_batching.sequential_vmap  # Batched, a condition would run both of its branches.
+@standard_promotion()
+def _rescale_if(needed: Array, fit: Fit, scaling: Scaling, rows: Array) -> tuple[Scaling, Array]:
+    return lax.cond(needed, lambda: _rescale(fit, scaling, rows), lambda: (scaling, needed))
+
+
+@jax.custom_batching.sequential_vmap  # One copy of the table at a time is enough.
+@standard_promotion()
+def _in_stages(
+    fit: Fit, first: Stage, scaling: Scaling, goes_on: Array, max_steps: Array, tol: Array
+) -> Stage:
+    radius, far = jnp.full_like(first.radius, FIRST_RADIUS), jnp.full_like(tol, jnp.inf)
+    return lax.while_loop(
+        lambda search: search.goes_on,
+        lambda search: _advance(fit, search, max_steps, tol),
+        _Search(first, scaling, radius, far, jnp.int32(1), goes_on),
+    ).last
+
+
+def _choose(flag: Array, first: Scaling, second: Scaling) -> Scaling:
+    return jax.tree.map(lambda a, b: jnp.where(flag, a, b), first, second)
+
+
+def _advance(fit: Fit, search: _Search, max_steps: Array, tol: Array) -> _Search:
+    """Solve one stage, and judge it."""
+    total, scaling, radius = fit.task.total, search.scaling, search.radius
+    problem, spent = fit.pose_within(scaling, radius), search.last.solution.steps
+    strict = jnp.minimum(tol, 1e-4)  # A loose one would be met where the end only seems near.
+    theta, _, steps, converged = lbfgs.minimise(problem, max_steps - spent, strict, True)
+    logits, shrunk = problem.per_row(theta), problem.ones < 1
+    entropies, loss = cross_entropies(logits, fit.y), _true_loss(fit, problem, theta, logits)
+    carriers = _carriers(problem, entropies)
+    found, finer = _rescale(fit, scaling, carriers)
+    misscaled = finer | (total(jnp.sum(shrunk & carriers)) > 0)
+
+    allowed = jnp.maximum(tol * tol, rounding(tol)) * (loss + problem.lightest())
+    slack = jnp.where(shrunk, problem.weights * (entropies + entr(entropies)), 0)
+    largest = jnp.finfo(tol.dtype).eps ** -0.6  # Beyond it, rounding blurs a row's side.
+    loose = (slack * total(jnp.sum(shrunk, dtype=tol.dtype)) > allowed) & (radius < largest)
+    unfinished, steps = misscaled | (total(jnp.sum(loose)) > 0), spent + steps
+    converged &= ~unfinished & (loss <= search.ceiling + allowed)
+    return _Search(
+        Stage(Solution(theta, loss, steps, converged), scaling, radius),
+        _choose(misscaled, found, scaling),
+        jnp.where(loose & ~misscaled, jnp.minimum(radius * GROWTH, largest), radius),
+        jnp.minimum(_ceiling(fit, search, theta, entropies), search.ceiling),
+        search.number + 1,
+        unfinished & (steps < max_steps) & (search.number < MOST_STAGES),
+    )
+
+
+def _true_loss(fit: Fit, problem: Problem, theta: Array, logits: Array) -> Array:
+    """Return the objective with no row shrunk."""
+    limit = jnp.finfo(theta.dtype).max / 4
+    logits = jnp.clip(logits / jnp.maximum(problem.ones, 1 / limit)[None], -limit, limit)
+    return problem.replace(weights=fit.weights).value(cross_entropies(logits, fit.y), theta)
+
+
+def _ceiling(fit: Fit, search: _Search, theta: Array, entropies: Array) -> Array:
+    """Bound the optimum by what a nudge would give, if it made each row's far values cancel.
+
+    Rounding can keep a later stage from holding such a tie, and hide from it that it ends too high.
+    """
+    values = search.scaling.apply(fit.X)
+    is_far = jnp.abs(values) > search.radius[:, None]
+    near = fit.pose(search.scaling, jnp.where(is_far, 0, values))
+    tied = jnp.maximum(cross_entropies(near.per_row(theta), fit.y), entropies)
+    hopeless = is_far.any(axis=1) & (fit.weights > 0) & (entropies > HOPELESS)
+    return (1 + 1 / FIRST_RADIUS) * near.value(jnp.where(hopeless, jnp.inf, tied), theta)

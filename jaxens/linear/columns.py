@@ -13,7 +13,7 @@ from jaxens.precision import standard_promotion
 
 SAMPLED_ROWS = 15
 OUTLYING = 2.0**13  # times a column's typical distance from its centre
-HUDDLED = 2.0**6
+HUDDLED = 2.0**6  # Values this many times farther from the median than from each other huddle.
 WIDE = 2.0**15  # Such a spread may come from a code for missing values that most rows hold.
 # Only a row of weight 0 can reach this. Bounded, it cannot make 0 times infinity.
 FARTHEST = 2.0**40

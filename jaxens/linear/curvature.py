@@ -18,7 +18,7 @@ MOST_ENTRIES = 2**23  # in all blocks together
 WIDEST_BLOCK = 2048
 COMMON_LEVELS = 256  # The rarer one-hot columns overlap so little that the diagonal serves them.
 DAMPING = 0.02
-WIDE_MARGIN = 30.0
+WIDE_MARGIN = 30.0  # between a row's two highest logits
 RIDGE = 16  # times the rounding error of a correlation
 FLAT = 1e-30  # A parameter with less curvature than this cannot change the objective.
 

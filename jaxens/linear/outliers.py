@@ -17,9 +17,11 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.scipy.special import entr
 
+from jaxens import hashing
+from jaxens.arrays import iota
 from jaxens.linear import lbfgs
 from jaxens.linear.columns import Columns, Scaling
-from jaxens.linear.objective import Problem, Solution, cross_entropies, rounding
+from jaxens.linear.objective import Problem, Solution, centred, cross_entropies, rounding
 from jaxens.linear.posing import Fit
 from jaxens.precision import standard_promotion
 
@@ -76,14 +78,22 @@ def vet(
     Also return the scaling of the rows that carry the loss, and whether they could.
     """
     carriers = _carriers(problem, cross_entropies(problem.per_row(solution.theta), problem.y))
-    # Variances are a cheap screen, since the members of an ensemble share their products.
-    counted = carriers[None].astype(problem.X.dtype)
-    sums, squares = problem.per_column(counted)[0], problem.squared().per_column(counted)[0]
-    variances = squares / sums[-1] - jnp.square(sums / sums[-1])
-    narrow = (variances < 1e-5) & (problem.penalty < HIDDEN**-2)
+    narrow = (_rough_variances(problem, carriers) < 1e-5) & (problem.penalty < HIDDEN**-2)
     found, misled = _rescale_if(narrow[problem.n_levels : -1].any(), fit, scaling, carriers)
     solution = solution._replace(converged=solution.converged & ~misled)
     return unshrunk(solution, fit, scaling), found, misled
+
+
+def _rough_variances(problem: Problem, rows: Array) -> Array:
+    """Estimate the flagged rows' variances from a few sums with random signs: one cheap product."""
+    words = hashing.draw(jnp.uint32(1), iota(len(rows)))
+    signs = (
+        2 * ((words[None] >> jnp.arange(4, dtype=words.dtype)[:, None]) & 1).astype(jnp.int32) - 1
+    )
+    factors = jnp.where(rows[None], jnp.pad(signs, ((1, 0), (0, 0)), constant_values=1), 0)
+    sums = problem.per_column(factors.astype(problem.X.dtype))
+    count, centred_sums = sums[0, -1], sums[1:] - sums[1:, -1:] * sums[:1] / sums[0, -1]
+    return jnp.square(centred_sums).mean(axis=0) / count
 
 
 def _carriers(problem: Problem, entropies: Array) -> Array:
@@ -139,7 +149,9 @@ def _advance(fit: Fit, search: _Search, max_steps: Array, tol: Array) -> _Search
     largest = jnp.finfo(tol.dtype).eps ** -0.6  # Beyond it, rounding blurs a row's side.
     loose = (slack * total(jnp.sum(shrunk, dtype=tol.dtype)) > allowed) & (radius < largest)
     unfinished, steps = misscaled | (total(jnp.sum(loose)) > 0), spent + steps
-    converged &= ~unfinished & (loss <= search.ceiling + allowed)
+    converged &= (
+        ~unfinished & (loss <= search.ceiling + allowed) & ~_held_back(problem, theta, logits)
+    )
     return _Search(
         Stage(Solution(theta, loss, steps, converged), scaling, radius),
         _choose(misscaled, found, scaling),
@@ -148,6 +160,20 @@ def _advance(fit: Fit, search: _Search, max_steps: Array, tol: Array) -> _Search
         search.number + 1,
         unfinished & (steps < max_steps) & (search.number < MOST_STAGES),
     )
+
+
+def _held_back(problem: Problem, theta: Array, logits: Array) -> Array:
+    """Tell whether far rows that other classes compete for hide a gain in one class's slope."""
+    p = jax.nn.softmax(jnp.pad(logits, ((1, 0), (0, 0))), axis=0)
+    residuals = p - (iota(len(p))[:, None] == problem.y[None] + 1)
+    residuals = jnp.where(jnp.abs(residuals) > 1e-4, residuals * problem.weights[None], 0)
+    slopes = problem.per_column(residuals) + problem.penalty[None] * centred(theta)
+    sizes = problem.replace(X=jnp.abs(problem.X)).per_column(jnp.abs(residuals))
+    far_side = jnp.sign(problem.per_column(problem.weights[None]))
+    # The class has left the far rows, and the others would have it move further from them.
+    left = (sizes > 0) & (sizes < 0.01 * sizes.max(axis=0, keepdims=True))
+    present = sizes[:, -1:] > problem.lightest()
+    return (present & left & (slopes * far_side > 0.02 * sizes)).any()
 
 
 def _true_loss(fit: Fit, problem: Problem, theta: Array, logits: Array) -> Array:

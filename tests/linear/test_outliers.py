@@ -143,3 +143,13 @@ def test_coarser_estimates_of_the_hessian(limits, monkeypatch):
         X, y = table(kind, 1e10, 3)
         X = np.pad(X, [(0, 0), (0, 1 + len(limits))])  # A shape of its own compiles anew.
         assert_optimal(je.fit(je.softmax(), KEY, X, y), X, y)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("far", [999_999, 1e10, 1e30])
+def test_far_rows_that_two_of_four_classes_compete_for(far):
+    for seed in range(4):
+        X, y = table("none", far, 4, seed)
+        X[:2, 0], y[:2] = far, (seed % 3, 3)
+        model = jax.jit(je.fit, static_argnames="n_classes")(LEARNER, KEY, X, y, n_classes=4)
+        assert not model.converged or excess(model, X, y, ONES, 1.0) < 1e-3

@@ -136,7 +136,9 @@ def _advance(fit: Fit, search: _Search, max_steps: Array, tol: Array) -> _Search
     """Solve one stage, and judge it."""
     total, scaling, radius = fit.task.total, search.scaling, search.radius
     problem, spent = fit.pose_within(scaling, radius), search.last.solution.steps
-    strict = jnp.minimum(tol, 1e-4)  # A loose one would be met where the end only seems near.
+    # Beyond the largest radius, rounding would blur a row's side, or the stages grow too long.
+    largest = min(float(jnp.finfo(tol.dtype).eps) ** -0.6, FIRST_RADIUS * GROWTH**2)
+    strict = jnp.minimum(tol, 0.01 / largest**0.5)  # A false end has a gap of about 1 / radius.
     theta, _, steps, converged = lbfgs.minimise(problem, max_steps - spent, strict, True)
     logits, shrunk = problem.per_row(theta), problem.ones < 1
     entropies, loss = cross_entropies(logits, fit.y), _true_loss(fit, problem, theta, logits)
@@ -146,7 +148,6 @@ def _advance(fit: Fit, search: _Search, max_steps: Array, tol: Array) -> _Search
 
     allowed = jnp.maximum(tol * tol, rounding(tol)) * (loss + problem.lightest())
     slack = jnp.where(shrunk, problem.weights * (entropies + entr(entropies)), 0)
-    largest = jnp.finfo(tol.dtype).eps ** -0.6  # Beyond it, rounding blurs a row's side.
     loose = (slack * total(jnp.sum(shrunk, dtype=tol.dtype)) > allowed) & (radius < largest)
     unfinished, steps = misscaled | (total(jnp.sum(loose)) > 0), spent + steps
     converged &= (

@@ -153,3 +153,13 @@ def test_far_rows_that_two_of_four_classes_compete_for(far):
         X[:2, 0], y[:2] = far, (seed % 3, 3)
         model = jax.jit(je.fit, static_argnames="n_classes")(LEARNER, KEY, X, y, n_classes=4)
         assert not model.converged or excess(model, X, y, ONES, 1.0) < 1e-3
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("kind", ["wrong side", "several", "whole rows"])
+def test_float64_comes_closer(kind):
+    X, y = table(kind, 1e10, 4)
+    with jax.enable_x64():
+        model = je.fit(je.softmax(), KEY, X.astype(float), y)
+    assert model.converged
+    assert excess(model, X, y, ONES, 1.0) < 2e-6

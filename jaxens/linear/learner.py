@@ -64,7 +64,7 @@ class Softmax(Learner):
         if jnp.ndim(self.l2) or jnp.ndim(self.tol):
             raise ValueError("l2 and tol must each be one number; sweep them with jax.vmap")
         # The status reports a bad setting. The solver gets one that lets it finish at once.
-        l2 = jnp.where(bad_setting(self.l2), jnp.finfo(jnp.float32).max, self.l2)
+        l2 = jnp.where(bad_setting(self.l2), 1e38, self.l2)
         one_hot, order = None, None
         if self.n_levels and any(self.n_levels):
             numbers, one_hot, order = levels.split(features.X, weights, self.n_levels, task)

@@ -103,6 +103,9 @@ class Model(Record):
         """Return each row's likeliest class."""
         return likeliest(self.outputs(X))
 
+    def check_rows(self, X: Any) -> None:
+        """Optional: in a plain call, raise for rows to which `outputs` would give NaN."""
+
     def on_columns(self, columns: Array, n_features: int) -> "Model | None":
         """Optional: a model that predicts the same from a wider X that has these columns."""
         return None

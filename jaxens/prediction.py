@@ -11,7 +11,7 @@ from jax import Array
 from jax.sharding import Mesh
 from jax.typing import ArrayLike
 
-from jaxens import execution, inputs, sharding
+from jaxens import execution, inputs, precision, sharding
 from jaxens.learner import Model, likeliest
 from jaxens.records import Record, static
 from jaxens.status import COLUMN_SHIFT, Fault, blank_unless, check, raise_for
@@ -75,7 +75,7 @@ def one_model(model: Any) -> Any:
 def read_rows(model: Any, X: Any) -> Any:
     """Return X in the working precision, after checking that it suits the model."""
     signature = getattr(one_model(model), "signature", None)
-    names, X = inputs.column_names(X), inputs.floats(inputs.numbers("X", X))
+    names, X = inputs.column_names(X), precision.floats(inputs.numbers("X", X))
     width = signature.n_features if signature else getattr(model, "n_features", None)
     if X.ndim not in (1, 2) or width not in (None, X.shape[-1]):
         raise ValueError(
@@ -145,6 +145,8 @@ def _refuse_bad_values(model: Any, X: Any, finite_only: bool) -> None:
     if finite_only and not isfinite(X).all():
         column = np.argmin(np.asarray(isfinite(X).all(axis=tuple(range(X.ndim - 1)))))
         raise_for((column << COLUMN_SHIFT) + Fault.NOT_FINITE)
+    if isinstance(model, Model) and not sharding.is_split(X):
+        model.check_rows(X)
 
 
 class _Question(Record):

@@ -48,17 +48,23 @@ class _Trial(NamedTuple):
 
 
 @jax.jit
-def minimise(problem: Problem, max_steps: Array, tol: Array, volatile: bool) -> Solution:
+def minimise(
+    problem: Problem, max_steps: Array, tol: Array, volatile: bool, blurred: Array | bool = False
+) -> Solution:
     """Descend until the estimated height above the optimum is `tol` squared of the objective.
 
     Far rows make the curvature `volatile`, so that only a fresh estimate of it can be believed.
+    If they have `blurred` the other rows in several columns, a singular one cannot be either.
     """
 
     def restart(last: _Progress) -> _Progress:
-        run = _descend(problem, last, max_steps - last.steps, tol, volatile)
+        whitening = curvature.whiten(problem, last.point.theta)
+        run = _descend(problem, whitening, last, max_steps - last.steps, tol, volatile)
         steps = last.steps + run.steps
         goes_on = ~run.converged & (run.steps > 0) & (steps < max_steps)
-        return _Progress(run.point, steps, run.converged, goes_on)
+        return _Progress(
+            run.point, steps, run.converged & ~(blurred & whitening.singular()), goes_on
+        )
 
     start = _Progress(problem.at(problem.start()), jnp.int32(0), jnp.bool(False), jnp.bool(True))
     end = lax.while_loop(lambda progress: progress.goes_on, restart, start)
@@ -66,10 +72,14 @@ def minimise(problem: Problem, max_steps: Array, tol: Array, volatile: bool) -> 
 
 
 def _descend(
-    problem: Problem, before: _Progress, max_steps: Array, tol: Array, volatile: bool
+    problem: Problem,
+    whitening: curvature.Whitening,
+    before: _Progress,
+    max_steps: Array,
+    tol: Array,
+    volatile: bool,
 ) -> _Run:
-    start = before.point
-    whitening, lightest = curvature.whiten(problem, start.theta), problem.lightest()
+    start, lightest = before.point, problem.lightest()
     lbfgs = optax.scale_by_lbfgs(MEMORY)
     exact = curvature.plan(problem.shape, problem.n_levels).whole
     patience = curvature.cost_in_steps(problem) + jnp.where(volatile, 0 if exact else MEMORY, 3)

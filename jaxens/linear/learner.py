@@ -1,5 +1,6 @@
 """Softmax regression as a learner."""
 
+import functools
 from typing import Any
 
 import jax
@@ -13,13 +14,16 @@ from jaxens.learner import Learner, Model, Task
 from jaxens.linear import curvature, descent, lbfgs, levels, outliers
 from jaxens.linear.columns import Columns, rescale
 from jaxens.linear.implicit import LOOSEST, as_optimum
-from jaxens.linear.model import SoftmaxModel, bad_setting
+from jaxens.linear.model import Params, SoftmaxModel, bad_setting
+from jaxens.linear.model import loss as stated_loss
 from jaxens.linear.objective import Solution
 from jaxens.linear.posing import Fit, state_fit
 from jaxens.precision import standard_promotion
 from jaxens.progress import Progress
 from jaxens.records import static
 from jaxens.status import Fault
+
+ROUNDED = 1e-4  # The share of the objective that rounding an optimum to float32 may cost.
 
 
 class Softmax(Learner):
@@ -101,13 +105,27 @@ class Softmax(Learner):
         task: Task,
         progress: Progress,
     ) -> Model:
-        """Fit again, with the stages for outliers, if a table only looked tame."""
-        model: Any = super().fit_plain(key, features, y, weights, task, progress)
-        gave_up = not model.converged and model.steps < self.max_steps and self.optimizer is None
-        if features.has_outliers is not None or not gave_up:
+        """Where float32 or far rows stop the solver, fit again, in float64 and in stages."""
+        fit = functools.partial(super().fit_plain, key, y=y, weights=weights, task=task)
+        model: Any = fit(features, progress=progress)
+        if model.converged or self.optimizer is not None:
             return model
-        features = features._replace(has_outliers=jnp.zeros(task.n_features, bool))
-        return super().fit_plain(key, features, y, weights, task, progress)
+        X, staged = features.X, features.has_outliers is not None
+        widens = X.dtype == jnp.float32 and not self.n_levels
+        # A tame table that used up its steps needs more of them, and nothing else.
+        if (staged and not widens) or (not staged and model.steps >= self.max_steps):
+            return model
+        with jax.enable_x64(widens or jax.enable_x64.value):
+            features = rescale(X.astype(jnp.float64) if widens else X, weights, task)
+            if features.has_outliers is None:
+                features = features._replace(has_outliers=jnp.zeros(task.n_features, bool))
+            again: Any = fit(features, progress=progress)
+            if not widens:
+                return again
+            narrow = jax.tree.map(lambda a: a.astype("f4") if a.dtype == "f8" else a, again)
+            held = Params(narrow.coef.astype(jnp.float64), narrow.wide_intercept())
+            value = stated_loss(held, features.X, y, weights=weights, l2=self.l2)
+            return narrow if again.converged and value <= again.loss * (1 + ROUNDED) else model
 
     def _solve(self, key: Array, fit: Fit, columns: Columns, tol: Array) -> outliers.Stage:
         max_steps, scaling = jnp.asarray(self.max_steps, jnp.int32), columns.scaling

@@ -9,7 +9,7 @@ import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
-from jaxens import inputs, settings
+from jaxens import inputs, precision, settings
 from jaxens.arrays import matmul
 from jaxens.execution import is_traced
 from jaxens.learner import Model
@@ -17,7 +17,7 @@ from jaxens.linear.objective import cross_entropies, objective, rounding
 from jaxens.precision import standard_promotion
 from jaxens.prediction import read_rows
 from jaxens.records import Record, static
-from jaxens.status import Fault, first_fault, raise_for
+from jaxens.status import Fault, blank_unless, first_fault, ok, raise_for
 
 FAR_ORIGIN = 32.0  # Terms of this size cancel with an error of a few millionths.
 LARGEST_TERM = 2048.0  # In float32, larger ones that cancel blur a probability's fourth digit.
@@ -85,21 +85,21 @@ class SoftmaxModel(Model):
         return np.asarray(self.centre_logits) - centre @ coef
 
     def check_rows(self, X: Any) -> None:
-        """Refuse concrete rows on which float32 would keep a converted model from agreeing."""
-        converted = self.centre is None and not is_traced((self, X)) and np.isnan(self.loss)
-        if converted and self.coef.dtype == np.float32:
-            X, coef = np.atleast_2d(X), np.asarray(self.coef)
+        """Refuse rows on which float32 would keep a converted model from agreeing."""
+        if self.centre is None:
             with np.errstate(over="ignore", invalid="ignore"):
-                size = np.abs(X) @ np.abs(coef).max(axis=1)
-                X, size = X[size > LARGEST_TERM], size[size > LARGEST_TERM]
-                scores = np.sort(X @ coef + np.asarray(self.intercept))
-                # A row that is merely far out has a margin that its rounding cannot close.
-                if np.any(scores[:, -1] - scores[:, -2] < 10 + 1e-6 * size):
+                if _cancels(jax.device_get(self), np.asarray(X), np).any():
                     raise ValueError(CANCELS)
 
     def outputs(self, X: Array) -> Array:
         """Map (n, p) rows to (n, K) class probabilities."""
-        return _probabilities(self, X)
+        return self.blank_blurred(X, _probabilities(self, X))
+
+    def blank_blurred(self, X: Array, result: Array) -> Array:
+        """Give NaN for the rows that `check_rows` would refuse."""
+        if self.centre is not None:
+            return result
+        return blank_unless(~_cancels(self, X, jnp)[..., None], result)
 
     def describe(self, names: Sequence[str]) -> str:
         """Give the coefficients as a table, with a line for each column of X."""
@@ -130,6 +130,17 @@ class SoftmaxModel(Model):
             f"{np.asarray(self.steps)[short].max()} steps; raise max_steps or l2, or turn on "
             "jax_enable_x64"
         )
+
+
+@standard_promotion()
+def _cancels(model: SoftmaxModel, X: Any, xp: Any) -> Any:
+    """Flag the rows whose logits, in a converted model, are small differences of large terms."""
+    size = (abs(X) @ abs(model.coef).max(axis=1))[..., None]
+    scores = X @ model.coef + xp.expand_dims(model.intercept, tuple(range(X.ndim - 1)))
+    # A row that is merely far out has a margin that its rounding cannot close.
+    close = scores > scores.max(axis=-1, keepdims=True) - (10 + 1e-6 * size)
+    converted = xp.isnan(model.loss) & (model.coef.dtype == np.float32)
+    return converted & ((close & (size > LARGEST_TERM)).sum(axis=-1) > 1)
 
 
 def _probabilities(params: Params | SoftmaxModel, X: Array) -> Array:
@@ -172,11 +183,11 @@ def init(n_features: int, n_classes: int) -> Params:
 def logits(params: Params | SoftmaxModel, X: ArrayLike) -> Array:
     """Return `X @ coef + intercept`: (n, K) for (n, p) rows, or (K,) for one of shape (p,)."""
     X = read_rows(params, X)
-    if isinstance(params, SoftmaxModel):
+    if isinstance(params, Params):
+        return _logits(params, X)
+    if not is_traced((params, X)):
         params.check_rows(X)
-    result = _logits(params, X)
-    status = getattr(params, "status", None)
-    return result if status is None else jnp.where(status == 0, result, jnp.nan)
+    return blank_unless(ok(params), params.blank_blurred(X, _logits(params, X)))
 
 
 def loss(
@@ -209,11 +220,11 @@ def loss(
         >>> round(float(loss(init(1, 2), [[0.0], [1.0]], [0, 1])), 4)  # 2 ln 2
         1.3863
     """
-    X = read_rows(params, inputs.table(X))
+    X = inputs.table(read_rows(params, X))
     n_rows = np.shape(X)[0]
-    y = inputs.floats(inputs.per_row("y", y, n_rows))
+    y = precision.floats(inputs.per_row("y", y, n_rows))
     weights = np.ones(n_rows, np.float32) if weights is None else weights
-    weights = inputs.floats(inputs.per_row("weights", weights, n_rows))
+    weights = precision.floats(inputs.per_row("weights", weights, n_rows))
     value, status = _loss_and_status(params, X, y, weights, settings.real("l2", l2))
     if not is_traced(status):
         raise_for(status)
@@ -247,5 +258,4 @@ def _loss_and_status(
     scores = jnp.where((live | usable)[None], scores.T, 0)
     entropies = cross_entropies(scores[1:], jnp.argmax(is_label, axis=1) - 1, scores[0])
     value = objective(entropies, jnp.where(live | usable, weights, 0), params.coef, l2)
-    # A factor, unlike a selection, passes the NaN on to the gradient.
-    return value * jnp.where(status == 0, 1, jnp.nan), status
+    return blank_unless(status == 0, value), status

@@ -123,7 +123,7 @@ def _in_stages(
     radius, far = jnp.full_like(first.radius, FIRST_RADIUS), jnp.full_like(tol, jnp.inf)
     return lax.while_loop(
         lambda search: search.goes_on,
-        lambda search: _advance(fit, search, max_steps, tol),
+        lambda search: _advance(fit, search, first.scaling, max_steps, tol),
         _Search(first, scaling, radius, far, jnp.int32(1), goes_on),
     ).last
 
@@ -132,14 +132,17 @@ def _choose(flag: Array, first: Scaling, second: Scaling) -> Scaling:
     return jax.tree.map(lambda a, b: jnp.where(flag, a, b), first, second)
 
 
-def _advance(fit: Fit, search: _Search, max_steps: Array, tol: Array) -> _Search:
+def _advance(fit: Fit, search: _Search, usual: Scaling, max_steps: Array, tol: Array) -> _Search:
     """Solve one stage, and judge it."""
     total, scaling, radius = fit.task.total, search.scaling, search.radius
     problem, spent = fit.pose_within(scaling, radius), search.last.solution.steps
     # Beyond the largest radius, rounding would blur a row's side, or the stages grow too long.
     largest = min(float(jnp.finfo(tol.dtype).eps) ** -0.6, FIRST_RADIUS * GROWTH**2)
     strict = jnp.minimum(tol, 0.01 / largest**0.5)  # A false end has a gap of about 1 / radius.
-    theta, _, steps, converged = lbfgs.minimise(problem, max_steps - spent, strict, True)
+    widened = scaling.spread * jnp.finfo(tol.dtype).eps ** 0.75 > fit.widen(usual).spread
+    theta, _, steps, converged = lbfgs.minimise(
+        problem, max_steps - spent, strict, True, widened.sum() > 1
+    )
     logits, shrunk = problem.per_row(theta), problem.ones < 1
     entropies, loss = cross_entropies(logits, fit.y), _true_loss(fit, problem, theta, logits)
     carriers = _carriers(problem, entropies)

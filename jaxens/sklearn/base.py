@@ -1,6 +1,7 @@
 """What all estimators share: reading the data, calling the core, and handing back NumPy."""
 
 import contextlib
+import functools
 import threading
 import warnings
 from collections.abc import Callable, Iterator
@@ -27,6 +28,7 @@ from jaxens.storage import on_device
 
 ONE_HOT_AT_ONCE = 2**24  # entries of a dense one-hot table, where it can be split or avoided
 MAX_ONE_HOT = 2**27  # entries that one column may become, in a fit that copies them a few times
+FAR_VALUE = 2**12  # Beside one so large, an optimum may need more digits than float32 has.
 
 # scikit-learn and pandas read data inside `warnings.catch_warnings`. If two threads overlap there,
 # one leaves the other's filters installed for good.
@@ -80,9 +82,35 @@ class Estimator(BaseEstimator):
         wide = needs_float64(rows[live]) or (not n_classes and needs_float64(y[live, None]))
         wide |= weights is not None and not 1e-20 < weights.max() < 1e20
         wide |= jax.enable_x64.value and rows.dtype != np.float32
+        key = jax.random.key(check_random_state(self.random_state).randint(2**31 - 1))
+        fit = functools.partial(self._fit_model, learner, key, table, rows, y, weights, n_classes)
+        caveat = fit(wide)
+        if _stopped_short(caveat) and not wide and np.abs(rows[live]).max() > FAR_VALUE:
+            caveat = fit(True)
+        if _stopped_short(caveat):
+            advice = "the solver stopped short of the optimum; raise max_iter or tol, or lower C"
+            warnings.warn(advice, ConvergenceWarning, stacklevel=3)
+        elif caveat:
+            warnings.warn(caveat, RuntimeWarning, stacklevel=3)
+        if scoring := getattr(self, "oob_score", False):
+            with self._running(wide := self.model_.signature.float64):
+                rows = self.encoding_.expand(in_precision(rows, wide), table)
+                self._score_out_of_bag(rows, y, scoring if callable(scoring) else self._metric)
+
+    def _fit_model(
+        self,
+        learner: je.Learner,
+        key: jax.Array,
+        table: tables.Table,
+        rows: np.ndarray,
+        y: np.ndarray,
+        weights: np.ndarray | None,
+        n_classes: int | None,
+        wide: bool,
+    ) -> str | None:
+        """Set `model_`, in float64 or float32, and return the core's warning."""
         learner, rows = self._spread_levels(learner, in_precision(rows, wide), table)
         unordered = self.encoding_.levels.keys() - self.encoding_.orders.keys()
-        key = jax.random.key(check_random_state(self.random_state).randint(2**31 - 1))
         with self._running(wide):
             model, caveat = fit_without_warning(
                 learner,
@@ -91,17 +119,11 @@ class Estimator(BaseEstimator):
                 y if n_classes else in_precision(y, wide),
                 weights=weights,
                 n_classes=n_classes,
-                categorical=unordered if for_trees else None,
+                categorical=unordered if self.encoding_.means is None else None,
                 progress=True if getattr(self, "verbose", 0) else None,
             )
-            self.model_ = model.replace(signature=self._signature(model.signature))
-            if scoring := getattr(self, "oob_score", False):
-                self._score_out_of_bag(rows, y, scoring if callable(scoring) else self._metric)
-        if caveat and caveat.startswith("softmax stopped short"):
-            advice = "the solver stopped short of the optimum; raise max_iter or tol, or lower C"
-            warnings.warn(advice, ConvergenceWarning, stacklevel=3)
-        elif caveat:
-            warnings.warn(caveat, RuntimeWarning, stacklevel=3)
+        self.model_ = model.replace(signature=self._signature(model.signature))
+        return caveat
 
     def _spread_levels(
         self, learner: je.Learner, rows: np.ndarray, table: tables.Table
@@ -298,6 +320,10 @@ def evaluate(metric: Callable[..., float], *arguments: Any, **options: Any) -> f
     """Call one of scikit-learn's metrics, from any thread."""
     with _READING:
         return metric(*arguments, **options)
+
+
+def _stopped_short(caveat: str | None) -> bool:
+    return caveat is not None and caveat.startswith("softmax stopped short")
 
 
 def _read_weights(weights: Any, n_rows: int) -> np.ndarray | None:

@@ -244,7 +244,7 @@ class LogisticRegression(Classifier):
     @property
     def intercept_(self) -> np.ndarray:
         """The intercepts: (1,) for two classes, and (K,) for more."""
-        return _contrast(np.array(self.model_.intercept, np.float64))
+        return _contrast(self.model_.wide_intercept())
 
     @property
     def n_iter_(self) -> np.ndarray:

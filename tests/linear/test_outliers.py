@@ -1,5 +1,7 @@
 """Far rows neither keep the solver from the optimum nor make it claim one."""
 
+import warnings
+
 import jax
 import numpy as np
 import pytest
@@ -107,7 +109,18 @@ def test_a_table_that_only_looks_tame():
     assert_optimal(je.fit(LEARNER.replace(l2=0.0), KEY, X, y), X, y, l2=0.0)
 
 
-@pytest.mark.parametrize("far", [1e6, 1e10, 1e30])
+@pytest.mark.parametrize("far", [-9999, 999_999, 1e8])
+def test_whole_rows_of_a_code_for_missing_values_with_either_label(far):
+    X, y = table("none", far, 2)
+    X[:10] = far
+    assert_optimal(LogisticRegression(C=2).fit(X, y).model_, X, y)
+    if abs(far) < 1e6:
+        model = je.fit(LEARNER, KEY, X, y)
+        assert model.coef.dtype == np.float32
+        assert_optimal(model, X, y)
+
+
+@pytest.mark.parametrize("far", [1e10, 1e30])
 def test_ties_that_float32_cannot_hold_are_not_called_converged(far):
     X, y = table("none", far, 2)
     X[:10] = far
@@ -115,14 +128,24 @@ def test_ties_that_float32_cannot_hold_are_not_called_converged(far):
         assert not je.fit(LEARNER, KEY, X, y).converged
 
 
+@pytest.mark.parametrize("seed", range(6))
+def test_a_far_code_in_two_columns_of_the_same_rows_misleads_no_fit(seed):
+    X, y = table("none", 1, 2, seed)
+    X[:30, :2] = 1e8
+    with warnings.catch_warnings(action="ignore"):
+        model, estimator = je.fit(LEARNER, KEY, X, y), LogisticRegression(C=2).fit(X, y)
+    assert not model.converged or excess(model, X, y, ONES, 1.0) < 3e-4
+    assert excess(estimator.model_, X, y, ONES, 1.0) < 3e-4
+
+
 def test_columns_that_differ_in_their_last_digits():
     X, y = table("none", 1, 2)
     X[:, 5] *= 3e5
     X[:, 0] += X[:, 5]
-    with pytest.warns(RuntimeWarning, match="jax_enable_x64"):
-        assert not je.fit(LEARNER, KEY, X, y).converged
-    with jax.enable_x64():
-        assert_optimal(je.fit(LEARNER, KEY, X.astype(float), y), X, y)
+    assert_optimal(je.fit(LEARNER, KEY, X, y), X, y)
+    assert not jax.jit(je.fit, static_argnames="n_classes")(
+        LEARNER, KEY, X, y, n_classes=2
+    ).converged
 
 
 @pytest.mark.slow

@@ -109,8 +109,10 @@ def test_offsets_that_cancel_each_other_are_refused_with_the_rows():
     estimator = linear_model.LogisticRegression().fit(X[:, [0, 3]], Y > 0)
     estimator.coef_[:] = 1, -1
     model = je.from_sklearn(estimator)
-    with pytest.raises(ValueError, match="jax_enable_x64"):
-        je.linear.logits(model, X[:, [0, 3]] + 1e8)
+    for ask in (je.linear.logits, je.predict_proba):
+        with pytest.raises(ValueError, match="jax_enable_x64"):
+            ask(model, X[:, [0, 3]] + 1e8)
+        assert np.isnan(jax.jit(ask)(model, X[:, [0, 3]] + 1e8)).all()
     assert je.linear.logits(model, [1e8, 0.0]).argmax() == 1  # It is far out, but nothing cancels.
 
 

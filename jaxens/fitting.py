@@ -147,7 +147,7 @@ def _read(
             live = sharding.to_host(weights) > 0
     if not learner.regression:
         n_classes = inputs.class_count(*sharding.live_extremes(y, live), n_classes)
-        y = inputs.floats(y)
+        y = precision.floats(y)
     elif n_classes is None:
         y = precision.narrowed("y", y, live)
     else:

@@ -10,7 +10,6 @@ from jax import Array
 
 from jaxens import settings
 from jaxens.execution import is_key, is_traced
-from jaxens.precision import floats as floats
 from jaxens.status import Fault, raise_for
 
 MAX_ROWS = 2**30
@@ -18,7 +17,6 @@ MAX_FEATURES = 2**24
 MAX_CLASSES = 2**14
 MAX_LEVELS = 2**15
 TRACED_LEVELS = 1024
-NARROWING_SAMPLE = 1024
 
 Categorical = Iterable[int] | Mapping[int, int] | None
 

@@ -23,6 +23,13 @@ class Record:
         dataclasses.dataclass(frozen=True, eq=False)(cls)
         _register(cls)
 
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        # A pickle from an earlier release lacks the fields that came later, which have defaults.
+        names = (field.name for field in dataclasses.fields(self))  # type: ignore[arg-type]
+        vars(self).update(
+            {name: getattr(self, name) for name in names if name not in state}, **state
+        )
+
     def replace(self, **changes: Any) -> Self:
         """Return a copy with some fields changed."""
         # dataclasses.replace would take a fifth of the time of a one-row prediction.

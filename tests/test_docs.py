@@ -27,7 +27,7 @@ def run(script, folder):
     done = subprocess.run(
         [sys.executable, script],
         cwd=folder,
-        env=os.environ | {"MPLBACKEND": "Agg", "PYTHONPATH": path},
+        env=os.environ | {"MPLBACKEND": "Agg", "PYTHONPATH": path, "PYTHONWARNINGS": "error"},
         stdin=subprocess.DEVNULL,
         capture_output=True,
         text=True,

@@ -23,6 +23,8 @@ from hypothesis import strategies as st
 
 import jaxens as je
 from jaxens.linear.model import init
+from jaxens.storage.container import VERSION
+from tests.fixtures.make import untidy_estimators, untidy_frame
 
 FIXTURES = Path(__file__).parent / "fixtures" / "version-1"
 EXPECTED = dict(np.load(FIXTURES / "expected.npz"))
@@ -30,8 +32,8 @@ KINDS = ["tree", "forest", "regression", "stump_forest", "adaboost", "nested", "
 KINDS += ["softmax", "bagged_softmax"]
 
 
-def fixture(kind):
-    return FIXTURES / f"{kind}.safetensors"
+def fixture(kind, version=1):
+    return FIXTURES.with_name(f"version-{version}") / f"{kind}.safetensors"
 
 
 @pytest.fixture
@@ -64,22 +66,50 @@ def write_raw(path, manifest, arrays):
     )
 
 
+@pytest.mark.parametrize("version", range(1, VERSION + 1))
 @pytest.mark.parametrize("kind", KINDS)
-def test_version_1_files_give_their_recorded_answers(kind):
+def test_files_of_every_version_give_their_recorded_answers(kind, version):
+    expected = np.load(fixture(kind, version).with_name("expected.npz"))
+
     def answers(model):
         ask = je.predict if kind == "regression" else je.predict_proba
-        counts = je.inbag_counts(model) if f"{kind}.counts" in EXPECTED else None
-        return ask(model, EXPECTED[f"{kind}.X"]), counts
+        counts = je.inbag_counts(model) if f"{kind}.counts" in expected else None
+        return ask(model, expected[f"{kind}.X"]), counts
 
-    outputs, counts = (jax.vmap(answers) if kind == "stacked" else answers)(je.load(fixture(kind)))
-    np.testing.assert_allclose(outputs, EXPECTED[f"{kind}.outputs"], atol=1e-5)
+    model = je.load(fixture(kind, version))
+    outputs, counts = (jax.vmap(answers) if kind == "stacked" else answers)(model)
+    np.testing.assert_allclose(outputs, expected[f"{kind}.outputs"], atol=1e-5)
     assert (counts is None) == (kind in ("tree", "adaboost", "softmax"))
-    np.testing.assert_array_equal(counts, EXPECTED.get(f"{kind}.counts"))
+    np.testing.assert_array_equal(counts, expected.get(f"{kind}.counts"))
 
 
+@pytest.mark.parametrize("version", range(1, VERSION + 1))
+@pytest.mark.parametrize("kind", ["pasted_stumps", "pasted_softmax"])
+def test_estimators_of_every_version_give_their_recorded_answers(kind, version):
+    expected = np.load(fixture(kind, version).with_name("untidy.npz"))[kind]
+    estimator = je.load(fixture(kind, version))
+    np.testing.assert_allclose(estimator.predict_proba(untidy_frame()), expected, atol=1e-5)
+    assert estimator.estimator == untidy_estimators()[kind].estimator
+
+
+def test_only_a_file_of_version_1_cannot_tell_its_rows():
+    X = EXPECTED["forest.X"]
+    old, new = (je.load(fixture("forest", version)) for version in (1, 2))
+    np.testing.assert_array_equal(je.oob_predict_proba(old, X), je.oob_predict_proba(new, X))
+    with pytest.raises(ValueError, match="not what the model was fitted on"):
+        je.oob_predict(new, X[::-1])
+
+
+def test_a_pickle_that_lacks_later_fields_gets_their_defaults():
+    model = je.load(fixture("forest"))
+    del vars(model.bags)["weighted_subsets"], vars(model.bags)["fingerprint"]
+    assert_same(pickle.loads(pickle.dumps(model)), je.load(fixture("forest")))
+
+
+@pytest.mark.parametrize("version", [1, VERSION])
 @pytest.mark.parametrize("kind", KINDS)
-def test_round_trip_is_exact_and_makes_one_file(kind, path):
-    model = je.load(fixture(kind))
+def test_round_trip_is_exact_and_makes_one_file(kind, version, path):
+    model = je.load(fixture(kind, version))
     je.save(model, str(path))
     assert list(path.parent.iterdir()) == [path]
     assert_same(je.load(path), model)
@@ -333,6 +363,9 @@ INCONSISTENCIES = [
     ("adaboost", "class_shares", lambda a: a[:-1], "has shape"),
     ("softmax", "coef", lambda a: a[:-1], "has shape"),
     ("softmax", "intercept", lambda a: a[:1], "has shape"),
+    ("forest", "bags.fingerprint", lambda a: a[:1], "has shape"),
+    ("softmax", "centre", lambda a: a[:1], "has shape"),
+    ("softmax", "centre_logits", lambda a: a[:1], "has shape"),
     ("stacked", "members.child", at((1, 1, 0), 2), "does not follow"),
     ("stacked", "status", lambda a: a[:1], "has shape"),
 ]
@@ -342,7 +375,7 @@ INCONSISTENCIES = [
 def test_inconsistent_arrays_are_refused_despite_a_valid_checksum(
     kind, name, change, problem, path
 ):
-    manifest, arrays = read_raw(fixture(kind))
+    manifest, arrays = read_raw(fixture(kind, VERSION))
     write_raw(path, manifest, arrays | {f"model.{name}": change(arrays[f"model.{name}"])})
     with pytest.raises(ValueError, match=problem):
         je.load(path)

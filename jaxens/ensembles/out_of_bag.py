@@ -10,7 +10,7 @@ import numpy as np
 from jax import Array, lax
 from jax.typing import ArrayLike
 
-from jaxens import execution, inputs, prediction, sharding
+from jaxens import execution, inputs, precision, prediction, sharding
 from jaxens.arrays import add, iota, running_total, set_positions, take, window
 from jaxens.ensembles import fingerprints, stacks
 from jaxens.ensembles.bagging import BaggingModel, Bags
@@ -106,7 +106,7 @@ def oob_error(model: Any, X: ArrayLike, y: ArrayLike) -> Array:
             trace the error is then NaN.
     """
     found, regression = estimate(model, X), prediction.is_regression(model)
-    y = inputs.floats(inputs.per_row("y", y, len(found.judged)))
+    y = precision.floats(inputs.per_row("y", y, len(found.judged)))
     error, covered, valid, same = _error(found, y, model.bags, regression)
     if not execution.is_traced(error):
         if not valid:

@@ -10,7 +10,7 @@ from jax import Array
 from jax.experimental import multihost_utils
 from jax.sharding import AbstractMesh, AxisType, Mesh, NamedSharding, PartitionSpec
 
-from jaxens import execution, inputs
+from jaxens import execution, inputs, precision
 
 AnyMesh = Mesh | AbstractMesh
 
@@ -127,7 +127,7 @@ def live_extremes(array: Any, live: Any) -> tuple[Any, Any]:
 
 @jax.jit
 def _extremes(array: Array, live: Array) -> Array:
-    array = inputs.floats(array)
+    array = precision.floats(array)
     counts = jnp.isfinite(array) & jnp.expand_dims(live, range(live.ndim, array.ndim))
     return jnp.stack(
         [jnp.where(counts, array, jnp.inf).min(0), jnp.where(counts, array, -jnp.inf).max(0)]

@@ -14,7 +14,7 @@ from jaxens.ensembles.bagging import BaggingModel, Bags
 from jaxens.ensembles.stacks import OnColumns
 from jaxens.learner import Model, Signature
 from jaxens.linear.model import Params, SoftmaxModel
-from jaxens.storage import codec, container
+from jaxens.storage import codec, container, migrations
 from jaxens.storage.consistency import check_model, require
 from jaxens.trees.categories import Levels
 from jaxens.trees.model import TreeModel
@@ -74,7 +74,8 @@ def load(path: str | os.PathLike[str], *, types: Iterable[type] = ()) -> Any:
         raise TypeError(f"types must list model classes, dataclasses or named tuples, not {types}")
     path = Path(path)
     try:
-        content = _rebuild(*container.read(path), types)
+        body, arrays, version = container.read(path)
+        content = _rebuild(migrations.upgrade(body, version), arrays, types)
     except ValueError as error:
         raise ValueError(f"cannot load {path}: {error}") from error
     except (TypeError, LookupError, AttributeError, ArithmeticError, RecursionError) as error:

@@ -117,20 +117,11 @@ def decode(node: Any, arrays: Arrays, types: Types) -> Any:
     raise ValueError(f"it is inconsistent: {str(node)[:80]} stands for nothing")
 
 
-def _defaults(cls: Any) -> dict[str, Any]:
-    """Give the fields that an older file lacks."""
-    if not dataclasses.is_dataclass(cls):
-        return cls._field_defaults
-    fields = dataclasses.fields(cls)
-    return {f.name: f.default for f in fields if f.default is not dataclasses.MISSING}
-
-
 def _record(name: str, fields: dict[str, Any], types: Types) -> Any:
     if name not in types:
         raise ValueError(f"it holds a {name}; if that is your class, pass types=[{name}] to load")
     cls: Any = types[name]
     expected = field_names(cls) or ()
-    fields = _defaults(cls) | fields
     if set(fields) != set(expected):
         raise ValueError(f"its {name} has the fields {list(fields)}, not {list(expected)}")
     if issubclass(cls, tuple):

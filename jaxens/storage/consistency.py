@@ -145,6 +145,9 @@ def _check_linear(model: SoftmaxModel | Params, place: Place) -> int:
     if isinstance(model, SoftmaxModel):
         for name, dtypes in (("loss", FLOAT), ("steps", (*INDEX, np.int64)), ("converged", FLAG)):
             _field(model, name, dtypes, place.stack)
+        if model.centre is not None or model.centre_logits is not None:
+            _field(model, "centre", REAL, model.coef.shape[:-1])
+            _field(model, "centre_logits", REAL, place.stack, width)
     return width
 
 

@@ -52,8 +52,8 @@ def write(path: Path, body: Any, arrays: Arrays) -> None:
         draft.unlink(missing_ok=True)
 
 
-def read(path: Path) -> tuple[Any, Arrays]:
-    """Return the body and arrays of a file that is whole and of a known version."""
+def read(path: Path) -> tuple[Any, Arrays, int]:
+    """Return the body, arrays and version of a file that is whole and of a known version."""
     path.open("rb").close()  # Python names the cause of an unreadable path; safetensors does not.
     try:
         with safetensors.safe_open(path, framework="numpy") as file:
@@ -63,7 +63,7 @@ def read(path: Path) -> tuple[Any, Arrays]:
         raise ValueError(f"it is cut short, damaged or no jaxens file ({error})") from error
     if manifest["checksum"] != checksum(manifest["body"], arrays):
         raise ValueError("it is damaged: its content does not match its checksum")
-    return manifest["body"], arrays
+    return manifest["body"], arrays, manifest["version"]
 
 
 def _manifest(metadata: dict[str, str]) -> dict[str, Any]:

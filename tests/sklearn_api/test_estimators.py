@@ -22,7 +22,7 @@ import jaxens as je
 import jaxens.sklearn as js
 from jaxens import execution
 
-FIXTURES = Path(__file__).parents[1] / "fixtures" / "version-1"
+FIXTURES = Path(__file__).parents[1] / "fixtures"
 RNG = np.random.default_rng(0)
 COLUMNS = {
     "colour": ["red", "green", "blue", None] * 8,
@@ -243,11 +243,12 @@ def test_what_cannot_be_saved_is_named(forest, tmp_path, monkeypatch):
         je.save(forest, tmp_path / "model")
 
 
-def test_a_version_1_file_gives_its_recorded_answers():
-    expected = np.load(FIXTURES / "expected.npz")
+@pytest.mark.parametrize("folder", ["version-1", "version-2"])
+def test_a_file_of_each_version_gives_its_recorded_answers(folder):
+    expected = np.load(FIXTURES / folder / "expected.npz")
     frame = pd.DataFrame(
         {name: expected[f"estimator.{name}"] for name in ("size", "colour", "day")}
     )
-    estimator = je.load(FIXTURES / "estimator.safetensors")
+    estimator = je.load(FIXTURES / folder / "estimator.safetensors")
     assert estimator.classes_.tolist() == ["low", "mid", "top"]
     np.testing.assert_allclose(estimator.predict_proba(frame), expected["estimator.outputs"], 1e-5)

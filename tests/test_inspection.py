@@ -61,7 +61,10 @@ def test_the_bar_shows_only_where_it_is_wanted(terminal, wanted, shown, monkeypa
     assert ("member" in stream.getvalue()) == shown
 
 
-def test_an_interrupt_drops_the_blocks_that_are_waiting():
+def test_an_interrupt_drops_the_blocks_that_are_waiting(request):
+    # A shell's background job starts with interrupts ignored.
+    inherited = signal.signal(signal.SIGINT, signal.default_int_handler)
+    request.addfinalizer(lambda: signal.signal(signal.SIGINT, inherited))
     started = []
 
     def work(item):

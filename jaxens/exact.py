@@ -42,7 +42,7 @@ class RunningMean(NamedTuple):
             return (halves * share[None]).sum(axis=0)
 
         step = self.rest * earlier + part(self.centre)
-        centre = lax.stop_gradient(self.centre + step + step)
+        centre = as_centre(self.centre + step + step)
         rest = (self.rest + (self.centre / 2 - centre / 2)) * earlier + part(centre)
         return RunningMean(centre, rest, size)
 
@@ -50,6 +50,12 @@ class RunningMean(NamedTuple):
     def value(self) -> Array:
         """The mean, or 0 of no values."""
         return self.centre + 2 * self.rest
+
+
+def as_centre(mean: Array) -> Array:
+    """Return a rough mean as a constant to measure from. Rounding may have made it overflow."""
+    largest = jnp.finfo(mean.dtype).max
+    return jnp.clip(lax.stop_gradient(mean), -largest, largest)
 
 
 def exponent_above(value: Array) -> Array:

@@ -14,7 +14,7 @@ from jaxens import execution, inputs, precision, prediction, sharding
 from jaxens.arrays import add, iota, running_total, set_positions, take, window
 from jaxens.ensembles import fingerprints, stacks
 from jaxens.ensembles.bagging import BaggingModel, Bags
-from jaxens.exact import RunningMean
+from jaxens.exact import RunningMean, as_centre
 from jaxens.learner import Task, likeliest
 from jaxens.precision import standard_promotion
 from jaxens.status import Fault, blank_unless, check, raise_for
@@ -244,7 +244,7 @@ def _finish(
     parts = jax.tree.map(lambda *arrays: jnp.concatenate(arrays), *tallies)
     n_voters = parts.size.sum(axis=0)
     shares = parts.size / jnp.maximum(n_voters, 1)[None]
-    centre = (shares * parts.centre).sum(axis=0)
+    centre = as_centre((shares * parts.centre).sum(axis=0))
     outputs = centre + 2 * (shares * (parts.centre / 2 - centre[None] / 2 + parts.rest)).sum(axis=0)
     same = _matches(bags, fingerprints.X, X, task)
     outputs = blank_unless((status == 0) & same, jnp.where(n_voters > 0, outputs, jnp.nan))

@@ -11,7 +11,7 @@ from jax.typing import ArrayLike
 
 from jaxens import execution, inputs, prediction, settings
 from jaxens.precision import standard_promotion
-from jaxens.status import Fault, blank_unless, check, ok, raise_for
+from jaxens.status import Fault, blank_unless, check, ok, raise_for, without_derivative
 
 Metric = Callable[[Array, Array], Array]
 
@@ -46,23 +46,14 @@ def feature_importances(model: Any) -> Array:
     gains = model.importances()
     if gains.ndim > 1:
         raise ValueError("this is a stack of members; pass their ensemble, or one `member` of it")
-    return _shares(_without_derivative(gains, model), ok(model))
+    # Gains are summed in integers, whose derivative of 0 would be a false one.
+    advice = "feature_importances has no derivative; pass it jax.lax.stop_gradient(model)"
+    return _shares(without_derivative(advice, gains, model), ok(model))
 
 
 @jax.jit
 def _shares(gains: Array, valid: Array) -> Array:
     return blank_unless(valid, gains / jnp.where(gains.any(), gains.sum(), 1))
-
-
-@jax.custom_jvp
-def _without_derivative(gains: Array, model: Any) -> Array:
-    return gains
-
-
-@_without_derivative.defjvp
-def _refuse_derivative(primals: Any, tangents: Any) -> Any:
-    # Gains are summed in integers, whose derivative of 0 would be a false one.
-    raise TypeError("feature_importances has no derivative; pass it jax.lax.stop_gradient(model)")
 
 
 @standard_promotion()

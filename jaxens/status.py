@@ -1,6 +1,7 @@
 """Bad values, found inside compiled code and reported outside it."""
 
 import enum
+import functools
 from typing import Any, TypeVar
 
 import jax
@@ -69,6 +70,17 @@ def blank_unless(valid: Array, result: Array) -> Array:
     if jnp.issubdtype(result.dtype, jnp.floating):
         return result * jnp.where(valid, 1, jnp.nan).astype(result.dtype)
     return jnp.where(valid, result, -1)
+
+
+@functools.partial(jax.custom_jvp, nondiff_argnums=(0,))
+def without_derivative(message: str, value: Array, sources: Any) -> Array:
+    """Return a value, or raise a `TypeError` if it or its sources are being differentiated."""
+    return value
+
+
+@without_derivative.defjvp
+def _refuse_derivative(message: str, primals: Any, tangents: Any) -> Any:
+    raise TypeError(message)
 
 
 def raise_for(status: Any) -> None:

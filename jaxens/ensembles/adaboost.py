@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxens import settings
+from jaxens import execution, settings
 from jaxens.arrays import iota, settle
 from jaxens.ensembles import stacks
 from jaxens.ensembles.stacks import Ensemble
@@ -19,7 +19,7 @@ from jaxens.exact import segment_sums
 from jaxens.learner import Learner, Task
 from jaxens.progress import Progress
 from jaxens.records import static
-from jaxens.status import Fault, either
+from jaxens.status import Fault, either, without_derivative
 from jaxens.trees.learner import stump
 
 ROUNDS_PER_CALL = 25
@@ -105,6 +105,10 @@ class AdaBoost(Wrapper):
 
     def fit(self, key: Array, features: Any, y: Array, weights: Array, task: Task) -> AdaBoostModel:
         """Boost in one compiled loop."""
+        # On JAX 0.10.2, the gradient's sums over CPU devices can collide and abort the process.
+        if task.row_axis and execution.on_cpu() and jax.__version_info__ < (0, 12, 2):
+            advice = "AdaBoost's gradient over the rows of a CPU mesh needs JAX 0.12.2 or later"
+            weights = without_derivative(advice, weights, self)
         state, class_shares = _start(features[0], y, weights, task)
         _, rounds = _boost(self, key, features, y, weights, task, state, iota(self.n_rounds))
         return rounds.as_model(class_shares)

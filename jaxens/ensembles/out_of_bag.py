@@ -40,6 +40,13 @@ class Estimates(NamedTuple):
     judged: Array
 
 
+class _Votes(NamedTuple):
+    """Summed probabilities. They have no offset, and plain sums keep a tie exact."""
+
+    sums: Array  # (n, K)
+    size: Array  # (n, 1)
+
+
 class Coverage(NamedTuple):
     """How well the rows that are judged stand for all of them."""
 
@@ -185,8 +192,8 @@ def _own_table(layout: sharding.RowLayout, shared: Any, X: Array, weights: Array
 @jax.jit
 def _tally(
     model: BaggingModel, bags: Bags, X: Array, indices: Array, task: Task = ONE_DEVICE
-) -> RunningMean:
-    """Average the ballots of some members on the rows that each left out, as (1, n, K)."""
+) -> RunningMean | _Votes:
+    """Combine the ballots of some members on the rows that each left out, as (1, n, K)."""
     urn, zeros = bags.urn(task), jnp.zeros_like(jax.eval_shape(model.outputs, X))
 
     def left_out(index: Array) -> Array:
@@ -197,17 +204,17 @@ def _tally(
         values = _add_ballots(model.vote == "hard", zeros, model.member(index), X, wanted)
         return mean.add(values[None], wanted[None, :, None]), None
 
-    def add_votes(tally: tuple[Array, Array], index: Array) -> tuple[Any, None]:
+    def add_votes(votes: _Votes, index: Array) -> tuple[_Votes, None]:
         wanted = left_out(index)
-        sums = _add_ballots(model.vote == "hard", tally[0], model.member(index), X, wanted)
-        return (sums, tally[1] + wanted.astype(zeros.dtype)), None
+        sums = _add_ballots(model.vote == "hard", votes.sums, model.member(index), X, wanted)
+        return _Votes(sums, votes.size + wanted[:, None].astype(zeros.dtype)), None
 
+    tally: RunningMean | _Votes
     if zeros.shape[1] == 1:
-        mean = lax.scan(add_values, RunningMean.empty(zeros), indices)[0]
-    else:  # Probabilities have no offset, so a plain sum serves, and touches fewer rows.
-        sums, size = lax.scan(add_votes, (zeros, zeros[:, 0]), indices)[0]
-        mean = RunningMean(zeros, sums / jnp.maximum(size, 1)[:, None] / 2, size[:, None])
-    return jax.tree.map(lambda array: array[None], mean)
+        tally = lax.scan(add_values, RunningMean.empty(zeros), indices)[0]
+    else:
+        tally = lax.scan(add_votes, _Votes(zeros, zeros[:, :1]), indices)[0]
+    return jax.tree.map(lambda array: array[None], tally)
 
 
 @functools.partial(jax.custom_jvp, nondiff_argnums=(0,))
@@ -238,14 +245,18 @@ def _differentiate_all_rows(hard: bool, primals: Any, tangents: Any) -> tuple[Ar
 
 @jax.jit
 def _finish(
-    status: Array, bags: Bags, X: Array, *tallies: RunningMean, task: Task = ONE_DEVICE
+    status: Array, bags: Bags, X: Array, *tallies: RunningMean | _Votes, task: Task = ONE_DEVICE
 ) -> Array:
     """Return (n, K + 1): the outputs, then the count of voters, which is -1 for a wrong X."""
     parts = jax.tree.map(lambda *arrays: jnp.concatenate(arrays), *tallies)
     n_voters = parts.size.sum(axis=0)
-    shares = parts.size / jnp.maximum(n_voters, 1)[None]
-    centre = as_centre((shares * parts.centre).sum(axis=0))
-    outputs = centre + 2 * (shares * (parts.centre / 2 - centre[None] / 2 + parts.rest)).sum(axis=0)
+    if isinstance(parts, _Votes):
+        outputs = parts.sums.sum(axis=0) / jnp.maximum(n_voters, 1)
+    else:
+        shares = parts.size / jnp.maximum(n_voters, 1)[None]
+        centre = as_centre((shares * parts.centre).sum(axis=0))
+        rests = parts.centre / 2 - centre[None] / 2 + parts.rest
+        outputs = centre + 2 * (shares * rests).sum(axis=0)
     same = _matches(bags, fingerprints.X, X, task)
     outputs = blank_unless((status == 0) & same, jnp.where(n_voters > 0, outputs, jnp.nan))
     return jnp.concatenate([outputs, jnp.where(same, n_voters, -1)], axis=1)

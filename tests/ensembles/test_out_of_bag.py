@@ -5,6 +5,7 @@ from sklearn.datasets import load_breast_cancer
 
 import analysis
 import jaxens as je
+from jaxens import execution
 from tests.support import KEY, blobs, fit_small
 
 
@@ -131,3 +132,18 @@ def test_an_error_that_leaves_out_a_class_or_much_weight_is_nan(task, heavy, cau
     with pytest.warns(RuntimeWarning, match=cause):
         assert np.isnan(je.oob_error(model, X, y))
     assert np.isnan(jax.jit(je.oob_error)(model, X, y))
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_a_tied_vote_goes_to_the_lowest_class_on_any_number_of_threads(seed):
+    X, y = blobs()[0], np.arange(128) % 2
+    model = fit_small(je.stump_forest(60), X, y, key=jax.random.key(seed))
+    votes = np.eye(3, dtype=int)[np.asarray(je.member_predictions(model, X))]
+    counts = np.einsum("tn,tnk->nk", np.asarray(je.inbag_counts(model)) == 0, votes)
+    tied = counts[:, 0] == counts[:, 1]
+    assert tied.any()
+    for n_threads in (1, 2):
+        with execution.thread_limit(n_threads):
+            shares = np.asarray(je.oob_predict_proba(model, X))
+            np.testing.assert_array_equal(shares[tied, 0], shares[tied, 1])
+            np.testing.assert_array_equal(je.oob_predict(model, X), counts.argmax(axis=1))

@@ -1,24 +1,25 @@
 """Forests, bagging, AdaBoost and softmax regression as pure JAX functions."""
 
-from jaxens import execution, linear
+from jaxens import linear
+from jaxens.core.protocol import Learner, Model, Task
+from jaxens.core.records import static
+from jaxens.core.status import check, ok
 from jaxens.ensembles.adaboost import adaboost
 from jaxens.ensembles.bagging import bagging
-from jaxens.ensembles.members import (
+from jaxens.ensembles.presets import extra_trees, random_forest, stump_forest
+from jaxens.explain.inspection import describe, feature_importances, permutation_importances
+from jaxens.explain.members import (
     member,
     member_features,
     member_predictions,
     member_probabilities,
 )
-from jaxens.ensembles.out_of_bag import inbag_counts, oob_error, oob_predict, oob_predict_proba
-from jaxens.ensembles.presets import extra_trees, random_forest, stump_forest
-from jaxens.fitting import fit
-from jaxens.inspection import describe, feature_importances, permutation_importances
-from jaxens.learner import Learner, Model, Task
+from jaxens.explain.out_of_bag import inbag_counts, oob_error, oob_predict, oob_predict_proba
+from jaxens.io import load, save
 from jaxens.linear.learner import softmax
-from jaxens.prediction import predict, predict_proba
-from jaxens.records import static
-from jaxens.status import check, ok
-from jaxens.storage import load, save
+from jaxens.run import threads
+from jaxens.run.fitting import fit
+from jaxens.run.prediction import predict, predict_proba
 from jaxens.trees.learner import stump, tree
 
 __all__ = [
@@ -69,5 +70,5 @@ def from_sklearn(estimator: object) -> Model:
     """
     from jaxens.sklearn.convert import convert  # scikit-learn is optional, and slow to import.
 
-    execution.refuse_after_fork()
+    threads.refuse_after_fork()
     return convert(estimator)

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import jaxens as je
-from jaxens import execution, progress
+from jaxens.run import progress, threads
 from tests.support import KEY, blobs, fit_small
 
 
@@ -72,7 +72,7 @@ def test_an_interrupt_drops_the_blocks_that_are_waiting(request):
         return (jnp.ones(100_000) * item).sum()
 
     with pytest.raises(KeyboardInterrupt):
-        for _ in execution.map_threads(work, range(20_000)):
+        for _ in threads.map_threads(work, range(20_000)):
             signal.raise_signal(signal.SIGINT)
     assert len(started) < 10_000
 

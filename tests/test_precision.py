@@ -10,8 +10,8 @@ import pytest
 import sklearn.ensemble
 
 import jaxens as je
-from jaxens.exact import RunningMean
-from jaxens.precision import blurred_columns
+from jaxens.core.exact import RunningMean
+from jaxens.core.precision import blurred_columns
 from tests.support import KEY, ROWS, blobs
 
 X, Y = blobs()

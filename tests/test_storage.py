@@ -22,8 +22,8 @@ import safetensors.numpy
 from hypothesis import strategies as st
 
 import jaxens as je
+from jaxens.io.container import VERSION
 from jaxens.linear.model import init
-from jaxens.storage.container import VERSION
 from tests.fixtures.make import untidy_estimators, untidy_frame
 
 FIXTURES = Path(__file__).parent / "fixtures" / "version-1"

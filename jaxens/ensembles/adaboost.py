@@ -10,16 +10,17 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxens import execution, settings
-from jaxens.arrays import iota, settle
+from jaxens.core import settings
+from jaxens.core.arrays import barrier, iota
+from jaxens.core.exact import segment_sums
+from jaxens.core.protocol import Learner, Task
+from jaxens.core.records import static
+from jaxens.core.status import Fault, either, without_derivative
 from jaxens.ensembles import stacks
 from jaxens.ensembles.stacks import Ensemble
 from jaxens.ensembles.wrapper import MAX_MEMBERS, Wrapper
-from jaxens.exact import segment_sums
-from jaxens.learner import Learner, Task
-from jaxens.progress import Progress
-from jaxens.records import static
-from jaxens.status import Fault, either, without_derivative
+from jaxens.run import tuning
+from jaxens.run.progress import Progress
 from jaxens.trees.learner import stump
 
 ROUNDS_PER_CALL = 25
@@ -106,7 +107,7 @@ class AdaBoost(Wrapper):
     def fit(self, key: Array, features: Any, y: Array, weights: Array, task: Task) -> AdaBoostModel:
         """Boost in one compiled loop."""
         # On JAX 0.10.2, the gradient's sums over CPU devices can collide and abort the process.
-        if task.row_axis and execution.on_cpu() and jax.__version_info__ < (0, 12, 2):
+        if task.row_axis and tuning.on_cpu() and jax.__version_info__ < (0, 12, 2):
             advice = "AdaBoost's gradient over the rows of a CPU mesh needs JAX 0.12.2 or later"
             weights = without_derivative(advice, weights, self)
         state, class_shares = _start(features[0], y, weights, task)
@@ -176,8 +177,8 @@ def _boost(
         floored = jnp.maximum(error, limits.eps)
         odds = jnp.log1p(-floored) - jnp.log(floored) + math.log(max(task.n_outputs - 1, 1))
         vote_weight = jnp.where(used, boosting.vote_weight(odds, perfect), 0)
-        log_weights = settle(state.log_weights + jnp.where(wrong, vote_weight, 0))
-        log_weights -= settle(task.largest(lax.stop_gradient(log_weights).max()))
+        log_weights = barrier(state.log_weights + jnp.where(wrong, vote_weight, 0))
+        log_weights -= barrier(task.largest(lax.stop_gradient(log_weights).max()))
         vote_weight = jnp.where(failed, jnp.nan, vote_weight)
         finished = _Round(member, vote_weight, jnp.where(used, error, chance))
         return _Boosting(log_weights, used & ~perfect), finished

@@ -9,16 +9,17 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxens import execution, hashing, settings, sharding
-from jaxens.arrays import iota, total
+from jaxens.core import hashing, settings
+from jaxens.core.arrays import iota, total
+from jaxens.core.protocol import Learner, Model, Task
+from jaxens.core.records import Record, static
+from jaxens.core.status import Fault, either, first_fault
 from jaxens.ensembles import fingerprints, sampling, stacks
 from jaxens.ensembles.stacks import Ensemble, OnColumns
 from jaxens.ensembles.wrapper import MAX_MEMBERS, Wrapper
-from jaxens.learner import Learner, Model, Task
-from jaxens.progress import Progress
-from jaxens.records import Record, static
-from jaxens.sharding import WHOLE, MeshTask
-from jaxens.status import Fault, either, first_fault
+from jaxens.run import blocks, sharding, threads
+from jaxens.run.progress import Progress
+from jaxens.run.sharding import WHOLE, MeshTask
 
 
 class Bags(Record):
@@ -131,7 +132,7 @@ class Bagging(Wrapper):
         copies = 0 if n_drawn == task.n_features else 2 * n_drawn * n_rows
         member_bytes = self.learner.working_bytes(n_rows, task.replace(n_features=n_drawn)) + copies
         share = -(-self.n_members // sharding.n_groups(task))
-        return execution.block_size(share, member_bytes, n_workers)
+        return blocks.block_size(share, member_bytes, n_workers)
 
     def fit(self, key: Array, features: Any, y: Array, weights: Array, task: Task) -> BaggingModel:
         """Fit the members in a compiled loop over blocks."""
@@ -139,7 +140,7 @@ class Bagging(Wrapper):
         bags, urn = _open_bags(self, key, row_hashes, y, weights, task)
         fit_block = functools.partial(_fit_block, self, bags, urn, features, y, task)
         own = sharding.own_share(self.n_members, task.member_axis)
-        members = execution.map_blocks(fit_block, own, self.block_size(len(y), task))
+        members = blocks.map_blocks(fit_block, own, self.block_size(len(y), task))
         members = sharding.gather(members, task.member_axis, self.n_members)
         bags = bags.replace(weights=sharding.gather(bags.weights, task.row_axis))
         return BaggingModel(members, bags, self.vote)
@@ -154,8 +155,8 @@ class Bagging(Wrapper):
         fit_block = functools.partial(
             _fit_block, self.replace(n_members=0), bags, urn, features, y, task
         )
-        block = self.block_size(len(y), task, execution.thread_count())
-        members = self._collect(fit_block, block, execution.map_threads, progress)
+        block = self.block_size(len(y), task, threads.thread_count())
+        members = self._collect(fit_block, block, threads.map_threads, progress)
         return BaggingModel(members, bags, self.vote)
 
     def fit_on_mesh(

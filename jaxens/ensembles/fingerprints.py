@@ -4,9 +4,9 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxens import hashing
-from jaxens.arrays import iota
-from jaxens.learner import Task
+from jaxens.core import hashing
+from jaxens.core.arrays import iota
+from jaxens.core.protocol import Task
 
 X, Y = 0, 1  # the words of a fingerprint
 

@@ -9,11 +9,21 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxens import execution, hashing
-from jaxens.arrays import add, count_below, iota, running_total, search_tree, settle, take, total
-from jaxens.exact import integer_weights
-from jaxens.learner import Task
-from jaxens.precision import standard_promotion
+from jaxens.core import hashing
+from jaxens.core.arrays import (
+    add,
+    barrier,
+    count_below,
+    iota,
+    running_total,
+    search_tree,
+    take,
+    total,
+)
+from jaxens.core.exact import integer_weights
+from jaxens.core.precision import standard_promotion
+from jaxens.core.protocol import Task
+from jaxens.run import blocks, tuning
 
 
 class Urn(NamedTuple):
@@ -61,12 +71,12 @@ def fill_urn(weights: Array, max_samples: int | float, task: Task) -> Urn:
 
 def bootstrap_counts(key: Array, urn: Urn) -> Array:
     """Draw with replacement, and count how often each row came up."""
-    return execution.one_at_a_time(_bootstrap)(hashing.seeds(key, 2), urn)
+    return blocks.one_at_a_time(_bootstrap)(hashing.seeds(key, 2), urn)
 
 
 def _bootstrap(seeds: Array, urn: Urn) -> Array:
     n_rows = len(urn.live)
-    tile = min(n_rows, execution.tuning().draws)
+    tile = min(n_rows, tuning.sizes().draws)
     one_each = urn.n_tickets == urn.n_live
 
     def draw_tile(index: Array, counts: Array) -> Array:
@@ -81,7 +91,7 @@ def _bootstrap(seeds: Array, urn: Urn) -> Array:
             lambda: ticket,
             lambda: jnp.where(ticket < 0, -1, take(urn.rank, count_below(urn.ends, ticket + 1))),
         )
-        return add(counts, settle(rank + 1), 1)
+        return add(counts, barrier(rank + 1), 1)
 
     n_tiles = (urn.n_draws + (tile - 1)) // tile
     counts = lax.fori_loop(jnp.int32(0), n_tiles, draw_tile, jnp.zeros(n_rows + 1, jnp.int32))

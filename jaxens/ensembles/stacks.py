@@ -8,10 +8,10 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxens import execution
-from jaxens.arrays import iota, window
-from jaxens.exact import RunningMean
-from jaxens.learner import Model, as_votes
+from jaxens.core.arrays import iota, through_key_data, window
+from jaxens.core.exact import RunningMean
+from jaxens.core.protocol import Model, as_votes
+from jaxens.run import blocks
 
 
 class Ensemble(Model):
@@ -158,7 +158,7 @@ def _fold(
 ) -> Any:
     """Call `add(state, ballots, say)` on one block of members after another."""
     n_members = len(say)
-    block = execution.members_at_once(n_members, X.shape[0])
+    block = blocks.members_at_once(n_members, X.shape[0])
 
     def add_block(state: Any, index: Array) -> tuple[Any, None]:
         if block == 1:
@@ -187,7 +187,7 @@ def recorded_fault(model: Any) -> Any:
 def to_host(block: Any) -> Any:
     """Compact a finished block of members into NumPy arrays, releasing its reserved space."""
     block = jax.block_until_ready(block)  # Unlike np.asarray, this lets Ctrl-C through.
-    view, copy = execution.through_key_data(np.asarray), execution.through_key_data(np.array)
+    view, copy = through_key_data(np.asarray), through_key_data(np.array)
     return jax.tree.map(copy, jax.tree.map(view, block).compact())
 
 
@@ -201,4 +201,4 @@ def join(blocks: Sequence[Any], n_members: int) -> Any:
             slot[tuple(map(slice, array.shape))] = array
         return jax.device_put(joined.reshape((len(arrays) * shape[0], *shape[1:]))[:n_members])
 
-    return jax.tree.map(execution.through_key_data(concatenate), *blocks)
+    return jax.tree.map(through_key_data(concatenate), *blocks)

@@ -4,7 +4,7 @@ from typing import Any
 
 from jax import Array
 
-from jaxens.learner import Learner, Task
+from jaxens.core.protocol import Learner, Task
 
 MAX_MEMBERS = 2**20
 

@@ -7,9 +7,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxens.execution import is_traced
-from jaxens.learner import Task
-from jaxens.precision import standard_promotion
+from jaxens.core.arrays import is_traced
+from jaxens.core.precision import standard_promotion
+from jaxens.core.protocol import Task
 
 SAMPLED_ROWS = 15
 OUTLYING = 2.0**13  # times a column's typical distance from its centre

@@ -10,7 +10,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxens.arrays import matmul
+from jaxens.core.arrays import matmul
 from jaxens.linear.objective import Problem, probabilities, relative, rounding
 
 LARGEST_HESSIAN = 640

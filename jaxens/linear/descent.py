@@ -7,8 +7,8 @@ import jax.numpy as jnp
 import optax
 from jax import Array, lax
 
-from jaxens import hashing
-from jaxens.arrays import iota
+from jaxens.core import hashing
+from jaxens.core.arrays import iota
 from jaxens.linear import curvature
 from jaxens.linear.columns import LiveRows, live_rows
 from jaxens.linear.objective import Point, Problem, Solution

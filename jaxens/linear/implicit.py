@@ -7,9 +7,9 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.scipy.sparse.linalg import cg
 
+from jaxens.core.precision import standard_promotion
 from jaxens.linear import curvature
 from jaxens.linear.objective import Problem
-from jaxens.precision import standard_promotion
 
 MOST_ITERATIONS = 1000
 LOOSEST = 1e-2  # A fit with a larger `tol` may end too far from the optimum to share its slopes.

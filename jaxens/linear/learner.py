@@ -8,9 +8,12 @@ import jax.numpy as jnp
 import optax
 from jax import Array, lax
 
-from jaxens import settings
-from jaxens.arrays import matmul
-from jaxens.learner import Learner, Model, Task
+from jaxens.core import settings
+from jaxens.core.arrays import matmul
+from jaxens.core.precision import standard_promotion
+from jaxens.core.protocol import Learner, Model, Task
+from jaxens.core.records import static
+from jaxens.core.status import Fault
 from jaxens.linear import curvature, descent, lbfgs, levels, outliers
 from jaxens.linear.columns import Columns, rescale
 from jaxens.linear.implicit import LOOSEST, as_optimum
@@ -18,10 +21,7 @@ from jaxens.linear.model import Params, SoftmaxModel, bad_setting
 from jaxens.linear.model import loss as stated_loss
 from jaxens.linear.objective import Solution
 from jaxens.linear.posing import Fit, state_fit
-from jaxens.precision import standard_promotion
-from jaxens.progress import Progress
-from jaxens.records import static
-from jaxens.status import Fault
+from jaxens.run.progress import Progress
 
 ROUNDED = 1e-4  # The share of the objective that rounding an optimum to float32 may cost.
 

@@ -6,8 +6,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxens.learner import Task
-from jaxens.records import Record, static
+from jaxens.core.protocol import Task
+from jaxens.core.records import Record, static
 
 
 class OneHot(Record):

@@ -9,15 +9,14 @@ import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
-from jaxens import inputs, precision, settings
-from jaxens.arrays import matmul
-from jaxens.execution import is_traced
-from jaxens.learner import Model
+from jaxens.core import inputs, precision, settings
+from jaxens.core.arrays import is_traced, matmul
+from jaxens.core.precision import standard_promotion
+from jaxens.core.protocol import Model
+from jaxens.core.records import Record, static
+from jaxens.core.status import Fault, blank_unless, first_fault, ok, raise_for
 from jaxens.linear.objective import cross_entropies, objective, rounding
-from jaxens.precision import standard_promotion
-from jaxens.prediction import read_rows
-from jaxens.records import Record, static
-from jaxens.status import Fault, blank_unless, first_fault, ok, raise_for
+from jaxens.run.prediction import read_rows
 
 FAR_ORIGIN = 32.0  # Terms of this size cancel with an error of a few millionths.
 LARGEST_TERM = 2048.0  # In float32, larger ones that cancel blur a probability's fourth digit.

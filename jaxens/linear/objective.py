@@ -11,10 +11,10 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxens.arrays import matmul
-from jaxens.learner import Task
+from jaxens.core.arrays import matmul
+from jaxens.core.protocol import Task
+from jaxens.core.records import Record
 from jaxens.linear.levels import OneHot
-from jaxens.records import Record
 
 # Rows with a smaller share of the weight do not make the stopping rule any stricter.
 LIGHTEST = 1e-9

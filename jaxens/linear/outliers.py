@@ -17,13 +17,13 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.scipy.special import entr
 
-from jaxens import hashing
-from jaxens.arrays import iota
+from jaxens.core import hashing
+from jaxens.core.arrays import iota
+from jaxens.core.precision import standard_promotion
 from jaxens.linear import lbfgs
 from jaxens.linear.columns import Columns, Scaling
 from jaxens.linear.objective import Problem, Solution, centred, cross_entropies, rounding
 from jaxens.linear.posing import Fit
-from jaxens.precision import standard_promotion
 
 FIRST_RADIUS = 2.0**6
 GROWTH = 2.0**8

@@ -3,11 +3,11 @@
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxens.learner import Task
+from jaxens.core.protocol import Task
+from jaxens.core.records import Record
 from jaxens.linear.columns import Scaling, half_gap
 from jaxens.linear.levels import OneHot
 from jaxens.linear.objective import Problem, centred, class_totals
-from jaxens.records import Record
 
 # A penalty this strong pins a coefficient to 0, and a stronger one could overflow.
 STIFFEST = 1e24

@@ -17,14 +17,15 @@ from sklearn.utils.class_weight import compute_class_weight
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 import jaxens as je
-from jaxens import execution, settings
-from jaxens.ensembles import out_of_bag
-from jaxens.fitting import fit_without_warning
-from jaxens.learner import Signature
+from jaxens.core import settings
+from jaxens.core.protocol import Signature
+from jaxens.explain import out_of_bag
+from jaxens.io import on_device
+from jaxens.run import threads
+from jaxens.run.fitting import fit_without_warning
 from jaxens.sklearn import recipes, tables
 from jaxens.sklearn.encoding import learn_encoding
 from jaxens.sklearn.widening import in_precision, needs_float64
-from jaxens.storage import on_device
 
 ONE_HOT_AT_ONCE = 2**24  # entries of a dense one-hot table, where it can be split or avoided
 MAX_ONE_HOT = 2**27  # entries that one column may become, in a fit that copies them a few times
@@ -173,8 +174,8 @@ class Estimator(BaseEstimator):
         if n_jobs is not None and settings.whole("n_jobs", n_jobs, least=-(2**30)) == 0:
             raise ValueError("n_jobs must not be 0; use None or -1 for all cores")
         if n_jobs is not None and n_jobs < 0:
-            n_jobs = max(1, execution.thread_count() + 1 + n_jobs)
-        with jax.enable_x64(wide), execution.thread_limit(n_jobs):
+            n_jobs = max(1, threads.thread_count() + 1 + n_jobs)
+        with jax.enable_x64(wide), threads.thread_limit(n_jobs):
             yield
 
     def encode(self, X: Any) -> np.ndarray:

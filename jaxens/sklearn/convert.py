@@ -10,9 +10,9 @@ from sklearn import ensemble, linear_model, tree
 from sklearn.base import is_regressor
 from sklearn.utils.validation import check_is_fitted
 
+from jaxens.core.protocol import Model, Signature
 from jaxens.ensembles import stacks
 from jaxens.ensembles.bagging import BaggingModel
-from jaxens.learner import Model, Signature
 from jaxens.linear.model import CANCELS, LARGEST_TERM, SoftmaxModel
 from jaxens.trees.model import TreeModel
 

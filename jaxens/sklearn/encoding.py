@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import sparse
 
-from jaxens.inputs import MAX_LEVELS
+from jaxens.core.inputs import MAX_LEVELS
 from jaxens.sklearn import cells, integers, levels, text
 from jaxens.sklearn.tables import MAX_DENSE_ENTRIES, Coded, Long, Table
 

@@ -13,7 +13,7 @@ import sklearn.linear_model
 import sklearn.tree
 
 import jaxens as je
-from jaxens import settings
+from jaxens.core import settings
 from jaxens.ensembles.wrapper import MAX_MEMBERS
 from jaxens.sklearn.variants import Balanced, Normalised, Pasting, Samme
 

@@ -9,12 +9,12 @@ from sklearn.utils.validation import check_is_fitted
 
 import jaxens as je
 import jaxens.sklearn
-from jaxens.inputs import MAX_FEATURES
+from jaxens.core.inputs import MAX_FEATURES
+from jaxens.io.consistency import check_model, require
 from jaxens.sklearn import cells
 from jaxens.sklearn.base import fitted_attributes
 from jaxens.sklearn.encoding import Encoding
 from jaxens.sklearn.recipes import MEMBER_TYPES
-from jaxens.storage.consistency import check_model, require
 
 OWN = {f"jaxens.{name}": getattr(jaxens.sklearn, name) for name in jaxens.sklearn.__all__}
 CLASSES = OWN | {f"sklearn.{cls.__name__}": cls for cls in MEMBER_TYPES}

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from jaxens.inputs import MAX_LEVELS
+from jaxens.core.inputs import MAX_LEVELS
 from jaxens.sklearn import cells
 
 FEW_LEVELS = 20  # So few values lose little as levels, whatever they were meant to be.

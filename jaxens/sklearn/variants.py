@@ -5,10 +5,10 @@ from typing import Any
 import jax.numpy as jnp
 from jax import Array
 
+from jaxens.core.protocol import Model, Task
 from jaxens.ensembles.adaboost import AdaBoost
 from jaxens.ensembles.bagging import Bagging
 from jaxens.ensembles.wrapper import Wrapper
-from jaxens.learner import Model, Task
 
 
 class Balanced(Wrapper):

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from jaxens.precision import SAMPLED_ROWS, blurred_columns
+from jaxens.core.precision import SAMPLED_ROWS, blurred_columns
 
 
 def needs_float64(X: np.ndarray) -> bool:

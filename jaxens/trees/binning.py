@@ -8,8 +8,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxens import execution
-from jaxens.arrays import (
+from jaxens.core.arrays import (
     count_below,
     iota,
     put,
@@ -19,8 +18,9 @@ from jaxens.arrays import (
     take,
     window,
 )
-from jaxens.exact import from_ordered_bits, ordered_bits
-from jaxens.learner import Task
+from jaxens.core.exact import from_ordered_bits, ordered_bits
+from jaxens.core.protocol import Task
+from jaxens.run import blocks, threads
 
 SMALLEST_SORT = 2048
 COLUMNS_PER_CACHE_LINE = 16
@@ -54,13 +54,13 @@ def bin_columns(X: Array, weights: Array, code_type: Any, task: Task) -> Sequenc
     however rare. Any other keeps evenly spaced quantiles of a sample.
     """
     n_columns = X.shape[1]
-    n_groups = execution.even_parts(n_columns, max(COLUMNS_PER_CACHE_LINE, n_columns // 32))
+    n_groups = blocks.even_parts(n_columns, max(COLUMNS_PER_CACHE_LINE, n_columns // 32))
     width = -(-n_columns // n_groups)
     starts = [min(start, n_columns - width) for start in range(0, n_columns, width)]
     bin_group = functools.partial(
         _bin_group, X, weights, width=width, code_type=code_type, task=task
     )
-    return execution.map_parts(bin_group, starts, (X, weights))
+    return threads.map_parts(bin_group, starts, (X, weights))
 
 
 def join_groups(groups: Sequence[Column], n_columns: int) -> Column:

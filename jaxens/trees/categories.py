@@ -12,11 +12,11 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jaxens import hashing
-from jaxens.arrays import add, iota, put, take, total
-from jaxens.exact import FULL_SCALE, unit_interval
-from jaxens.learner import Task
-from jaxens.records import Record
+from jaxens.core import hashing
+from jaxens.core.arrays import add, iota, put, take, total
+from jaxens.core.exact import FULL_SCALE, unit_interval
+from jaxens.core.protocol import Task
+from jaxens.core.records import Record
 
 UNSEEN = 0xFFFF
 

@@ -11,8 +11,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxens import hashing
-from jaxens.arrays import add, iota, overwrite, running_total, settle, take, total
+from jaxens.core import hashing
+from jaxens.core.arrays import add, barrier, iota, overwrite, running_total, take, total
 from jaxens.trees.rules import Rules
 
 SPENT = np.uint32(0xFFFF0000)
@@ -82,20 +82,20 @@ def _draw_columns(usable: Array, seed: Array, n_drawn: int) -> tuple[Array, Arra
     """Draw (drawn, nodes) distinct columns, and flag the slots that there were enough for."""
     n_nodes = len(usable)
     # With a bit for each column, a population count stands in for 32 steps of a search.
-    bits = settle(usable.astype(jnp.int32) << (iota(usable.shape[1]) & 31)[None])
+    bits = barrier(usable.astype(jnp.int32) << (iota(usable.shape[1]) & 31)[None])
     if bits.shape[1] > 32:
-        bits = settle(jnp.pad(bits, [(0, 0), (0, -bits.shape[1] % 32)])).reshape(-1, 32)
-    words = settle(total(bits, axis=1)).reshape(n_nodes, -1).T
+        bits = barrier(jnp.pad(bits, [(0, 0), (0, -bits.shape[1] % 32)])).reshape(-1, 32)
+    words = barrier(total(bits, axis=1)).reshape(n_nodes, -1).T
     counted = running_total(lax.population_count(words))
     rank = _distinct_ranks(counted[-1], seed, n_drawn)
     exists = rank < counted[-1:]
-    index = settle(total(counted[:-1, None] <= rank[None], axis=0))
-    word, through = settle([take(a, index, iota(n_nodes)[None]) for a in (words, counted)])
+    index = barrier(total(counted[:-1, None] <= rank[None], axis=0))
+    word, through = barrier([take(a, index, iota(n_nodes)[None]) for a in (words, counted)])
     rank, bit = rank - through + lax.population_count(word), jnp.zeros_like(rank)
     for step in (16, 8, 4, 2, 1):
         below = lax.population_count(word & ((1 << (bit + step)) - 1))
         bit = jnp.where(below <= rank, bit + step, bit)
-    return settle(jnp.where(exists, index * 32 + bit, 0)), exists
+    return barrier(jnp.where(exists, index * 32 + bit, 0)), exists
 
 
 def _distinct_ranks(count: Array, seed: Array, n_drawn: int) -> Array:

@@ -6,8 +6,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jaxens import execution
-from jaxens.arrays import (
+from jaxens.core.arrays import (
     iota,
     put,
     running_total,
@@ -15,6 +14,7 @@ from jaxens.arrays import (
     total,
     window,
 )
+from jaxens.run import tuning
 from jaxens.trees.grouping import Full, Grouping, Sparse
 from jaxens.trees.rows import LANES, Span, chunks_for
 from jaxens.trees.rules import Rules
@@ -41,7 +41,7 @@ def plan(n_trees: int, n_rows: int, rules: Rules) -> Sizes:
     all_rows = n_rows * rules.task.n_shards
     most_open = n_trees * max(1, rules.max_leaves(all_rows) // 2)
     most_cells = min(most_open * n_classes, n_trees * all_rows)
-    budget = execution.tuning()
+    budget = tuning.sizes()
     cells = budget.histogram_entries // (rules.n_buckets * rules.n_drawn)
     cells = max(min(cells, budget.cells, most_cells), 2 * n_classes)
     full = n_classes <= 2

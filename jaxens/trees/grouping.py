@@ -10,7 +10,7 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jax import Array
 
-from jaxens.arrays import add, iota, settle, take
+from jaxens.core.arrays import add, barrier, iota, take
 
 
 class Full(NamedTuple):
@@ -54,7 +54,7 @@ class Sparse(NamedTuple):
 
     def arrange(self, sums: Array) -> Array:
         """Return a row for each cell, as whole rows scatter and gather fastest."""
-        return settle(settle(sums.reshape(-1, sums.shape[-1])).T)
+        return barrier(barrier(sums.reshape(-1, sums.shape[-1])).T)
 
     def whole(self, arranged: Array) -> Array:
         """Return the last of the running totals."""
@@ -71,7 +71,7 @@ class Sparse(NamedTuple):
 
     def restore(self, summed: Array, n_buckets: int) -> Array:
         """Return (buckets, drawn, nodes)."""
-        return settle(settle(summed.T).reshape(n_buckets, -1, self.n_nodes))
+        return barrier(barrier(summed.T).reshape(n_buckets, -1, self.n_nodes))
 
 
 Grouping = Full | Sparse

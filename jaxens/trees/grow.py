@@ -15,13 +15,14 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxens import execution, hashing
-from jaxens.arrays import add, iota, put, running_total, settle, take
-from jaxens.precision import standard_promotion
+from jaxens.core import hashing
+from jaxens.core.arrays import add, barrier, iota, put, running_total, take
+from jaxens.core.precision import standard_promotion
+from jaxens.run import blocks
 from jaxens.trees import frontier, rows
 from jaxens.trees.columns import SPENT, Buckets, draw_buckets, pack_range, store_ranges
 from jaxens.trees.frontier import Batch, Cells, Frontier, Nodes, Pushed, Sizes
-from jaxens.trees.layout import Grown, blank_records, separate, split_records
+from jaxens.trees.layout import Grown, blank_nodes, separate, split_nodes
 from jaxens.trees.rows import Chunks, Routed, Scratch, Table
 from jaxens.trees.rules import Rules
 from jaxens.trees.splits import Search, Split, TargetScale, search
@@ -29,7 +30,7 @@ from jaxens.trees.splits import Search, Split, TargetScale, search
 MAX_ENTRIES = 2**31 - 1  # The codes of a block are indexed with an int32.
 
 
-class Seedling(NamedTuple):
+class TreeInputs(NamedTuple):
     """All that one tree grows from."""
 
     codes: Array  # (n, p)
@@ -66,9 +67,9 @@ class _Children(NamedTuple):
     is_leaf: Array
 
 
-def grow(seedling: Seedling, rules: Rules) -> Grown:
+def grow(inputs: TreeInputs, rules: Rules) -> Grown:
     """Grow one tree. Under `vmap`, the trees grow together and share an unbatched table."""
-    return _grower(rules)(seedling, _order_by_class(seedling.y, rules.task.n_outputs))
+    return _grower(rules)(inputs, _order_by_class(inputs.y, rules.task.n_outputs))
 
 
 @functools.cache
@@ -81,21 +82,21 @@ def _grower(rules: Rules) -> Any:
         return jax.tree.map(lambda a: a[0], grow_block(*jax.tree.map(lambda a: a[None], arguments)))
 
     @grow_one.def_vmap
-    def grow_many(n_trees: int, batched: Any, seedling: Seedling, order: _ByClass) -> Any:
+    def grow_many(n_trees: int, batched: Any, inputs: TreeInputs, order: _ByClass) -> Any:
         def stack(array: Array, is_batched: bool, size: int = n_trees) -> Array:
             return array if is_batched else jnp.broadcast_to(array, (size, *array.shape))
 
         shared = {
-            name: stack(getattr(seedling, name), False, 1)
+            name: stack(getattr(inputs, name), False, 1)
             for name in ("codes", "edges")
             if not getattr(batched[0], name)
         }
-        own, order = jax.tree.map(stack, (seedling, order), tuple(batched))
+        own, order = jax.tree.map(stack, (inputs, order), tuple(batched))
         own = own._replace(**dict.fromkeys(shared))
         entries = order.rows.shape[1] * (
             rows.LANES if "codes" in shared else own.codes.shape[-1] + 8
         )
-        grown = execution.map_blocks(
+        grown = blocks.map_blocks(
             lambda block: grow_block(block[0]._replace(**shared), block[1]),
             (own, order),
             max(1, MAX_ENTRIES // entries),
@@ -122,7 +123,7 @@ def _order_by_class(y: Array, n_classes: int) -> _ByClass:
 
 
 @standard_promotion()  # A vmap traces this anew, outside `Tree.fit`.
-def _grow_block(block: Seedling, order: _ByClass, rules: Rules) -> Grown:
+def _grow_block(block: TreeInputs, order: _ByClass, rules: Rules) -> Grown:
     n_trees, n_rows = order.rows.shape
     sizes = frontier.plan(n_trees, n_rows, rules)
     all_rows = n_rows * rules.task.n_shards
@@ -130,7 +131,7 @@ def _grow_block(block: Seedling, order: _ByClass, rules: Rules) -> Grown:
     n_pure = rules.n_pure_values
     roots, chunks = _plant(block, order, sizes, rules)
     pool = Grown(
-        blank_records((n_trees * n_nodes + 1,), block.edges.dtype),
+        blank_nodes((n_trees * n_nodes + 1,), block.edges.dtype),
         jnp.zeros(n_trees * n_nodes + 1, jnp.float32),
         jnp.zeros((n_pure + n_trees * n_own + 1, rules.task.n_outputs), jnp.int32),
     )
@@ -147,7 +148,9 @@ def _grow_block(block: Seedling, order: _ByClass, rules: Rules) -> Grown:
     return separate(pool, n_trees, n_nodes, block.ranges.shape[1], n_pure, n_pure + n_own)
 
 
-def _plant(block: Seedling, order: _ByClass, sizes: Sizes, rules: Rules) -> tuple[Frontier, Chunks]:
+def _plant(
+    block: TreeInputs, order: _ByClass, sizes: Sizes, rules: Rules
+) -> tuple[Frontier, Chunks]:
     """Stack the roots, with a cell for each class that has weight, and lay out their rows."""
     n_trees, n_classes = len(block.y), rules.task.n_outputs
     tree = iota(n_trees)
@@ -158,8 +161,8 @@ def _plant(block: Seedling, order: _ByClass, sizes: Sizes, rules: Rules) -> tupl
     nodes = Nodes(tree, tree, jnp.zeros_like(tree), block.seed, n_cells, block.scale)
     cells = Cells(jnp.repeat(tree, n_classes), jnp.tile(iota(n_classes), n_trees), layout.counts)
 
-    def reserve(records: Any, size: int) -> Any:
-        return jax.tree.map(lambda a: jnp.zeros((size, *a.shape[1:]), a.dtype), records)
+    def reserve(arrays: Any, size: int) -> Any:
+        return jax.tree.map(lambda a: jnp.zeros((size, *a.shape[1:]), a.dtype), arrays)
 
     zero = jnp.int32(0)
     node_space, range_space = reserve((nodes, block.ranges), sizes.stack_nodes)
@@ -170,7 +173,7 @@ def _plant(block: Seedling, order: _ByClass, sizes: Sizes, rules: Rules) -> tupl
     )
 
 
-def _step(state: _State, block: Seedling, sizes: Sizes, rules: Rules) -> _State:
+def _step(state: _State, block: TreeInputs, sizes: Sizes, rules: Rules) -> _State:
     table = Table(block.codes, block.edges, block.y)
     rest, batch = frontier.pop(state.frontier, sizes)
     nodes, span = batch.nodes, batch.span
@@ -232,7 +235,7 @@ def _children(
     node_of = (side * n_nodes + batch.cells.node[None]).ravel()
 
     def both(per_node: Array) -> Array:
-        return settle(jnp.broadcast_to(settle(per_node), (2, len(per_node)))).ravel()
+        return barrier(jnp.broadcast_to(barrier(per_node), (2, len(per_node)))).ravel()
 
     def summed(per_cell: Array) -> Array:
         return add(jnp.zeros(2 * n_nodes, jnp.int32), node_of, per_cell.ravel().astype(jnp.int32))
@@ -277,10 +280,10 @@ def _cut_ranges(pushed: Pushed, split: Split, flipped: Array) -> Frontier:
 
 
 def _record(
-    state: _State, block: Seedling, batch: Batch, found: Search, children: _Children, rules: Rules
+    state: _State, block: TreeInputs, batch: Batch, found: Search, children: _Children, rules: Rules
 ) -> _State:
     """Write the step's splits and leaves into the pool."""
-    records, gains, values = state.pool
+    nodes, gains, values = state.pool
     split, tree, cells = found.split, batch.nodes.tree, children.cells
     worth = found.weights.sum(axis=0).astype(jnp.float32)
     if rules.regression:
@@ -288,9 +291,9 @@ def _record(
         worth *= jnp.square(batch.nodes.scale.half_width / root.half_width)
     n_splits = running_total(split.found)
     table = tree if len(block.edges) > 1 else jnp.zeros_like(tree)
-    new = split_records(split, block.edges, table, state.n_records + 2 * (n_splits - 1))
-    place = jnp.where(split.found, batch.nodes.record, len(records.child) - 1)
-    records = jax.tree.map(lambda field, value: put(field, place, value), records, new)
+    new = split_nodes(split, block.edges, table, state.n_records + 2 * (n_splits - 1))
+    place = jnp.where(split.found, batch.nodes.record, len(nodes.child) - 1)
+    nodes = jax.tree.map(lambda field, value: put(field, place, value), nodes, new)
     gains = put(gains, place, split.gain * worth)
 
     filled = children.cell_weight > 0
@@ -299,11 +302,11 @@ def _record(
     n_owners = running_total(owns_value)
     label = add(jnp.zeros_like(n_owners), cells.node, jnp.where(filled, cells.label, 0))
     value = jnp.where(is_pure, label, state.n_values + n_owners - 1)
-    place = jnp.where(children.is_leaf, children.nodes.record, len(records.child) - 1)
-    records = records._replace(child=put(records.child, place, ~value))
+    place = jnp.where(children.is_leaf, children.nodes.record, len(nodes.child) - 1)
+    nodes = nodes._replace(child=put(nodes.child, place, ~value))
     row = take(jnp.where(owns_value, value, len(values) - 1), cells.node)
     return state._replace(
-        pool=Grown(records, gains, add(values, (row, cells.label), children.cell_weight)),
+        pool=Grown(nodes, gains, add(values, (row, cells.label), children.cell_weight)),
         n_records=state.n_records + 2 * n_splits[-1],
         n_values=state.n_values + n_owners[-1],
     )

@@ -6,14 +6,14 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxens.arrays import add, iota, put, running_total, take
+from jaxens.core.arrays import add, iota, put, running_total, take
 from jaxens.trees.binning import midpoint
 from jaxens.trees.splits import PAST_ALL_VALUES, Split
 
 NODES_PER_TURN = 64
 
 
-class Records(NamedTuple):
+class NodeArrays(NamedTuple):
     """Nodes. A row goes right if it is above the threshold."""
 
     column: Array
@@ -25,17 +25,17 @@ class Records(NamedTuple):
 class Grown(NamedTuple):
     """A tree whose leaf values are still integer class weights."""
 
-    records: Records
+    nodes: NodeArrays
     gains: Array  # (p,) the fall in impurity by column; in a pool, by node
     values: Array
 
 
-def blank_records(shape: tuple[int, ...], dtype: jnp.dtype) -> Records:
-    """Return records that hold zeros."""
-    return Records(*(jnp.zeros(shape, t) for t in (jnp.int32, dtype, bool, jnp.int32)))
+def blank_nodes(shape: tuple[int, ...], dtype: jnp.dtype) -> NodeArrays:
+    """Return nodes that hold zeros."""
+    return NodeArrays(*(jnp.zeros(shape, t) for t in (jnp.int32, dtype, bool, jnp.int32)))
 
 
-def split_records(split: Split, edges: Array, table: Array, child: Array) -> Records:
+def split_nodes(split: Split, edges: Array, table: Array, child: Array) -> NodeArrays:
     """Record splits, each with its threshold in the middle of the gap that it cuts.
 
     Args:
@@ -50,7 +50,7 @@ def split_records(split: Split, edges: Array, table: Array, child: Array) -> Rec
         for code in (split.cut, split.resume - 1)
     )
     threshold = jnp.where(split.cut == PAST_ALL_VALUES, jnp.inf, midpoint(low, high))
-    return Records(
+    return NodeArrays(
         column=jnp.where(split.found, split.column, 0),
         threshold=jnp.where(split.found, threshold, 0),
         missing_right=split.missing_right,
@@ -69,7 +69,7 @@ class _Walk(NamedTuple):
 def separate(
     pool: Grown, n_trees: int, n_nodes: int, n_features: int, n_pure: int, n_values: int
 ) -> Grown:
-    """Copy trees out of the pool that they grew in, whose first records are their roots.
+    """Copy trees out of the pool that they grew in, whose first nodes are their roots.
 
     Numbering each tree breadth first leaves no trace of the order in which its nodes were split.
     """
@@ -89,14 +89,14 @@ def separate(
         node = walk.n_done + iota(turn)[None]
         ready = node < walk.n_queued
         source = jnp.where(node == 0, tree, take(walk.queue, tree, jnp.minimum(node, n_nodes - 1)))
-        found = jax.tree.map(lambda field: take(field, source), pool.records)
+        found = jax.tree.map(lambda field: take(field, source), pool.nodes)
         splits, owns_value = ready & (found.child >= 0), ready & (~found.child >= n_pure)
         left = walk.n_queued + 2 * (ranks(splits) - 1)
         value = walk.n_values + ranks(owns_value) - 1
         child = jnp.where(splits, left, jnp.where(owns_value, ~value, found.child))
-        records = jax.tree.map(
+        nodes = jax.tree.map(
             lambda field, new: store(field, node, ready, new),
-            walk.trees.records,
+            walk.trees.nodes,
             found._replace(child=child),
         )
         gains = add(
@@ -105,7 +105,7 @@ def separate(
         weights = take(pool.values, jnp.maximum(~found.child, 0))
         queue = store(walk.queue, left, splits, found.child)
         return _Walk(
-            trees=Grown(records, gains, store(walk.trees.values, value, owns_value, weights)),
+            trees=Grown(nodes, gains, store(walk.trees.values, value, owns_value, weights)),
             queue=store(queue, left + 1, splits, found.child + 1),
             n_done=jnp.minimum(walk.n_done + turn, walk.n_queued),
             n_queued=left[:, -1:] + 2,
@@ -113,7 +113,7 @@ def separate(
         )
 
     trees = Grown(
-        blank_records((n_trees, n_nodes), pool.records.threshold.dtype),
+        blank_nodes((n_trees, n_nodes), pool.nodes.threshold.dtype),
         jnp.zeros((n_trees, n_features), jnp.float32),
         jnp.zeros((n_trees, n_values, pool.values.shape[1]), jnp.int32),
     )

@@ -8,17 +8,17 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxens import hashing, settings
-from jaxens.arrays import iota, running_total, set_positions, take, total
-from jaxens.exact import integer_weights
-from jaxens.learner import Learner, Task
-from jaxens.precision import standard_promotion
-from jaxens.records import static
+from jaxens.core import hashing, settings
+from jaxens.core.arrays import iota, running_total, set_positions, take, total
+from jaxens.core.exact import integer_weights
+from jaxens.core.precision import standard_promotion
+from jaxens.core.protocol import Learner, Task
+from jaxens.core.records import static
 from jaxens.trees import leaves
 from jaxens.trees.binning import Column, bin_columns, join_groups, missing_code
 from jaxens.trees.categories import UNSEEN, Levels, rank_levels
 from jaxens.trees.columns import pack_range
-from jaxens.trees.grow import MAX_ENTRIES, Seedling, grow
+from jaxens.trees.grow import MAX_ENTRIES, TreeInputs, grow
 from jaxens.trees.layout import Grown
 from jaxens.trees.model import TreeModel
 from jaxens.trees.rules import UNLIMITED, Rules
@@ -124,25 +124,25 @@ class Tree(Learner):
         units = integer_weights(weights, task)
         weight = task.total(total(units))
         scale = TargetScale(*_target_range(y, units, task), weight) if self.regression else None
-        seedling = Seedling(
+        inputs = TreeInputs(
             features.codes, features.edges, features.ranges, y, units, weight, seed, scale
         )
         levels = None
         if task.categorical:
-            seedling, levels = self._rank_categories(seedling, features, level_seed, task)
-        grown = (grow_stump if self.max_depth == 1 else grow)(seedling, rules)
+            inputs, levels = self._rank_categories(inputs, features, level_seed, task)
+        grown = (grow_stump if self.max_depth == 1 else grow)(inputs, rules)
         return _finish(grown, levels, features.X, y, weights, units, task)
 
     def _rank_categories(
-        self, seedling: Seedling, features: Binned, seed: Array, task: Task
-    ) -> tuple[Seedling, Levels]:
+        self, inputs: TreeInputs, features: Binned, seed: Array, task: Task
+    ) -> tuple[TreeInputs, Levels]:
         """Recode the categorical columns with this tree's ranks of their levels."""
         flags, missing = features.is_categorical, missing_code(features.codes)
         counted = running_total(flags)
         columns = set_positions(flags, counted)[: len(task.categorical)]
         values = take(features.X.T, columns)
         ranks, codes = rank_levels(
-            values, seedling.y, seedling.weights, seedling.scale, seed, missing, task
+            values, inputs.y, inputs.weights, inputs.scale, seed, missing, task
         )
         highest = jnp.where(ranks == UNSEEN, -1, ranks.astype(jnp.int32)).max(axis=1)
         # A member that drew fewer categorical columns than the table has drops the spare ones.
@@ -150,7 +150,7 @@ class Tree(Learner):
         table = jnp.moveaxis(features.codes, self._column_axis, 0)
         table = table.at[columns].set(jnp.minimum(codes, missing).astype(table.dtype), mode="drop")
         ranges = pack_range(0, highest, task.total(total(codes == UNSEEN, axis=1)) > 0)
-        recoded = seedling._replace(
+        recoded = inputs._replace(
             codes=jnp.moveaxis(table, 0, self._column_axis),
             ranges=features.ranges.at[columns].set(ranges, mode="drop"),
         )
@@ -174,7 +174,7 @@ def _finish(
 ) -> TreeModel:
     """Give a grown tree its leaf values and its importances."""
     gains = grown.gains / jnp.where(grown.gains.any(), grown.gains.sum(), 1)
-    model = TreeModel(*grown.records, grown.values, gains, levels)
+    model = TreeModel(*grown.nodes, grown.values, gains, levels)
     if task.n_classes is None:
         means = leaves.weighted_means(
             model.value_rows(X), y, weights.astype(y.dtype), len(grown.values), task

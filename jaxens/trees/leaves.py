@@ -6,10 +6,10 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxens.arrays import raise_to, take, total
-from jaxens.exact import from_ordered_bits, ordered_bits, segment_sums, unit_interval
-from jaxens.learner import Task
-from jaxens.precision import standard_promotion
+from jaxens.core.arrays import raise_to, take, total
+from jaxens.core.exact import from_ordered_bits, ordered_bits, segment_sums, unit_interval
+from jaxens.core.precision import standard_promotion
+from jaxens.core.protocol import Task
 from jaxens.trees.model import TreeModel
 
 

@@ -8,12 +8,12 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxens import execution
-from jaxens.arrays import iota, matmul, settle, take
-from jaxens.exact import RunningMean
-from jaxens.learner import Model, as_votes, likeliest
+from jaxens.core.arrays import barrier, iota, matmul, take
+from jaxens.core.exact import RunningMean
+from jaxens.core.protocol import Model, as_votes, likeliest
+from jaxens.run import blocks, tuning
 from jaxens.trees.categories import UNSEEN, Levels
-from jaxens.trees.layout import Records
+from jaxens.trees.layout import NodeArrays
 from jaxens.trees.traverse import goes_right, value_rows
 
 SMALLEST_SIZE_CLASS = 256
@@ -43,13 +43,13 @@ class TreeModel(Model):
     levels: Levels | None = None
 
     @property
-    def records(self) -> Records:
+    def nodes(self) -> NodeArrays:
         """The arrays that describe nodes."""
-        return Records(self.column, self.threshold, self.missing_right, self.child)
+        return NodeArrays(self.column, self.threshold, self.missing_right, self.child)
 
     def value_rows(self, X: Array) -> Array:
         """Return, for each row of X, the row of `values` that its leaf points to."""
-        return value_rows(self.records, self.levels, X)
+        return value_rows(self.nodes, self.levels, X)
 
     def outputs(self, X: Array) -> Array:
         """Return the value of each row's leaf."""
@@ -78,7 +78,7 @@ class TreeModel(Model):
             return values * say.astype(values.dtype)[:, None, None]
 
         def combine(values: Array, right: Array) -> Array:
-            right = settle(right.astype(values.dtype))
+            right = barrier(right.astype(values.dtype))
             return (matmul(values[:, 0].T, 1 - right) + matmul(values[:, 1].T, right)).T
 
         return self._combine_stumps(X, combine, weigh)
@@ -99,16 +99,16 @@ class TreeModel(Model):
         """Apply `combine` to (T, 2, K) weighed leaves and (T, n) answers, if these are stumps."""
         if self.child.shape[-1] != 3 or not isinstance(X.shape[0], int):
             return None
-        root = jax.tree.map(lambda field: field[:, :1], self.records)
+        root = jax.tree.map(lambda field: field[:, :1], self.nodes)
         leaves = jnp.where(root.child < 0, root.child, self.child[:, 1:])
         values = weigh(take(self.values, iota(len(leaves))[:, None], ~leaves))
 
         def of_rows(rows: Array) -> Array:
-            x = take(settle(rows.T), root.column[:, 0])
+            x = take(barrier(rows.T), root.column[:, 0])
             return combine(values, jax.vmap(goes_right)(root, self.levels, x))
 
-        block = max(1, execution.tuning().tally_entries // len(leaves))
-        return execution.map_blocks(of_rows, X, block)
+        block = max(1, tuning.sizes().tally_entries // len(leaves))
+        return blocks.map_blocks(of_rows, X, block)
 
     def importances(self) -> Array:
         """Return each column's share of the fall in impurity."""
@@ -118,7 +118,7 @@ class TreeModel(Model):
         """Cut the arrays to a size class, so that refits share a compiled `predict`."""
         n_nodes = _size_class(self.child.max() + 2)
         n_values = max(_size_class(-self.child.min()), n_nodes // 16, self.values.shape[-1])
-        cut = jax.tree.map(lambda field: field[..., :n_nodes], self.records)
+        cut = jax.tree.map(lambda field: field[..., :n_nodes], self.nodes)
         return self.replace(**cut._asdict(), values=self.values[..., :n_values, :])
 
     def describe(self, names: Sequence[str]) -> str:

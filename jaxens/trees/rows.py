@@ -12,8 +12,9 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxens.arrays import (
+from jaxens.core.arrays import (
     add,
+    barrier,
     count_below,
     iota,
     overwrite,
@@ -22,7 +23,6 @@ from jaxens.arrays import (
     running_total,
     search_tree,
     set_positions,
-    settle,
     take,
     total,
     window,
@@ -88,9 +88,9 @@ def _load(chunks: Chunks, span: Span, turn: Array) -> Chunks:
     """Return a tile, with weight 0 in unused lanes and cells counted from the step's first."""
     start = span.first_chunk + turn * span.tile
     row, weight, cell = window(chunks, start, span.tile, axis=1)
-    cell = settle(jnp.clip(cell - span.first_cell, 0, len(span.end) - 1))
-    filled = settle(take(span.end, cell) - (start + iota(span.tile)[None]) * LANES)
-    row, weight = settle((row, jnp.where(_lane() < filled, weight, 0)))
+    cell = barrier(jnp.clip(cell - span.first_cell, 0, len(span.end) - 1))
+    filled = barrier(take(span.end, cell) - (start + iota(span.tile)[None]) * LANES)
+    row, weight = barrier((row, jnp.where(_lane() < filled, weight, 0)))
     return Chunks(row, weight, cell)
 
 
@@ -99,7 +99,7 @@ def _lane() -> Array:
 
 
 def _look_up(per_cell: Any, cell: Array) -> Any:
-    return settle(jax.tree.map(lambda a: take(a.ravel(), cell), per_cell))
+    return barrier(jax.tree.map(lambda a: take(a.ravel(), cell), per_cell))
 
 
 def _targets(table: Table, span: Span, tile: Chunks) -> Array:
@@ -125,7 +125,7 @@ def empty_scratch(n_chunks: int, tile: int, rules: Rules) -> Scratch:
 
 
 def _fetch(tiles: Any, turn: Array) -> Any:
-    return settle(jax.tree.map(lambda a: a[0], window(tiles, turn, 1)))
+    return barrier(jax.tree.map(lambda a: a[0], window(tiles, turn, 1)))
 
 
 def _keep(tiles: Any, turn: Array, new: Any) -> Any:
@@ -150,10 +150,10 @@ def count(
         histogram, scratch = state
         tile = _load(chunks, span, turn)
         node, slot = _look_up((span.node, span.slot), tile.cell)
-        own = _look_up(buckets, settle(drawn * n_nodes + node[None]))
+        own = _look_up(buckets, barrier(drawn * n_nodes + node[None]))
         # With the drawn columns outermost, the cache misses of a whole tile overlap.
         code = table.read(tile.row[None], own.column).astype(jnp.int32)
-        bucket = settle(jnp.where(code == missing, rules.n_buckets - 1, own.bucket_of(code)))
+        bucket = barrier(jnp.where(code == missing, rules.n_buckets - 1, own.bucket_of(code)))
         target = _targets(table, span, tile) if rules.regression else None
         sums = row_sums(tile.weight, target, _look_up(scale, node), rules)
         index = (bucket * n_drawn + drawn) * len(span.end) + slot[None]
@@ -191,8 +191,8 @@ def route(
         place = (own >> 11, _lane(), iota(span.tile)[None])
         bucket = take(_fetch(scratch.bucket, turn), *place).astype(jnp.int32)
         right = jnp.where(bucket == rules.n_buckets - 1, own >> 1, bucket > (own >> 2 & 511))
-        upper = settle(jnp.where(tile.weight > 0, (right ^ own) & 1, 0) << _lane())
-        own_bits = settle(total(upper, axis=0)[None])
+        upper = barrier(jnp.where(tile.weight > 0, (right ^ own) & 1, 0) << _lane())
+        own_bits = barrier(total(upper, axis=0)[None])
         if rules.regression:
             y = _targets(table, span, tile)
             sides = ((tile.weight > 0) & (upper == 0), upper > 0)
@@ -221,11 +221,11 @@ def move(chunks: Chunks, span: Span, routed: Routed, start: Array, cell: Array) 
     def visit(turn: Array, state: tuple[Chunks, Array]) -> tuple[Chunks, Array]:
         chunks, seen = state
         tile, bits = _fetch((routed.scratch.chunks, routed.scratch.upper), turn)
-        n_upper = settle(lax.population_count(bits))
-        uppers = settle(seen + running_total(n_upper[0])[None] - n_upper)
+        n_upper = barrier(lax.population_count(bits))
+        uppers = barrier(seen + running_total(n_upper[0])[None] - n_upper)
         lowers = (turn * span.tile + iota(span.tile)[None]) * LANES - uppers
         first, new_cell = _look_up((origin, cell), side * len(span.end) + tile.cell)
-        first = settle(first + jnp.where(side, uppers, lowers))
+        first = barrier(first + jnp.where(side, uppers, lowers))
         rank = lax.population_count(bits & ((1 << _lane()) - 1))
         place = jnp.where(bits >> _lane() & 1, first[1:] + rank, first[:1] + _lane() - rank)
         place = jnp.where((tile.weight > 0) & (place >= 0), place, discard)
@@ -266,9 +266,9 @@ def pack(order: Array, weights: Array, cells: RootCells, place: Array, capacity:
     padding = (chunk_ends - n_chunks) * LANES - (running_total(cells.counts) - cells.counts)
     chunk = iota(min(capacity, chunks_for(weights.size) + len(place)))
     cell = count_below(search_tree(chunk_ends), jnp.minimum(chunk + 1, chunk_ends[-1]))
-    rank = settle(chunk * LANES - take(padding, cell))[None] + _lane()
+    rank = barrier(chunk * LANES - take(padding, cell))[None] + _lane()
     live = set_positions((weights > 0).ravel(), cells.counted)
-    source = settle(take(live, jnp.minimum(rank, weights.size - 1)))
+    source = barrier(take(live, jnp.minimum(rank, weights.size - 1)))
     used = Chunks(
         take(order.ravel(), source), take(weights.ravel(), source), take(place, cell[None])
     )

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from jaxens.learner import Task
+from jaxens.core.protocol import Task
 
 UNLIMITED = 2**30
 

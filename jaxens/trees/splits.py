@@ -6,9 +6,9 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxens import hashing
-from jaxens.arrays import add, iota, running_total, settle, take, total
-from jaxens.exact import FULL_SCALE, unit_interval
+from jaxens.core import hashing
+from jaxens.core.arrays import add, barrier, iota, running_total, take, total
+from jaxens.core.exact import FULL_SCALE, unit_interval
 from jaxens.trees.columns import SPENT, Buckets, pack_range
 from jaxens.trees.grouping import Grouping
 from jaxens.trees.rules import Rules
@@ -153,8 +153,8 @@ def _lesser_side(left: Array) -> Array:
 
 def _useful_buckets(size: Array, rules: Rules) -> tuple[Array, Array]:
     """Return the first and last bucket outside which no threshold leaves min_leaf on each side."""
-    needed = settle(jnp.maximum(rules.min_leaf - (size[-1:] - size[-2:-1]), 1))
-    spare = settle(size[-2:-1] - needed)
+    needed = barrier(jnp.maximum(rules.min_leaf - (size[-1:] - size[-2:-1]), 1))
+    spare = barrier(size[-2:-1] - needed)
     both = total((size[:-2] < needed) * 256 + (size[:-2] <= spare), axis=0)
     return both >> 8, both & 255
 
@@ -176,8 +176,8 @@ def _gains(left: Sums, cells: Grouping, rules: Rules) -> Array:
     weight = cells.arrange(left.weight)
     mass = cells.arrange(left.moment) if rules.regression else weight
     weight = cells.to_cells(cells.by_node(weight))
-    all_mass, all_weight = settle((cells.whole(mass), cells.whole(weight)))
-    inverse = settle(1 / jnp.maximum(all_weight, 1).astype(jnp.float32))
+    all_mass, all_weight = barrier((cells.whole(mass), cells.whole(weight)))
+    inverse = barrier(1 / jnp.maximum(all_weight, 1).astype(jnp.float32))
     # Subtracting in integers keeps a light side exact beside a heavy one.
     mass_left, mass_right, weight_left, weight_right = (
         side.astype(jnp.float32) for side in (mass, all_mass - mass, weight, all_weight - weight)
@@ -193,7 +193,7 @@ def _gains(left: Sums, cells: Grouping, rules: Rules) -> Array:
         unit = 1 / FULL_SCALE if rules.regression else inverse
         contrast = (mass_left * weight_right - mass_right * weight_left) * unit
         gain = contrast * contrast / jnp.maximum(weight_left * weight_right, 1)
-    gain = settle((gain * FULL_SCALE).astype(jnp.int32))
+    gain = barrier((gain * FULL_SCALE).astype(jnp.int32))
     return cells.restore(cells.by_node(gain), rules.n_buckets)
 
 
@@ -206,12 +206,12 @@ def _best(gain: Array, allowed: Array, buckets: Buckets, seed: Array) -> tuple[A
     # A float's bits sort as it does, and with the bucket in the low byte a maximum is an argmax.
     bits = lax.bitcast_convert_type(jnp.maximum(gain, 0).astype(jnp.float32), jnp.int32)
     ranked = jnp.where(allowed, (bits | 255) - iota(len(gain))[:, None, None], -1)
-    by_column = settle(settle(ranked).max(axis=0))
-    best = settle((by_column >> 8).max(axis=0))
-    lots = hashing.draw(seed[None] + 1, buckets.column) | 1
-    lots = settle(jnp.where(by_column >> 8 == best[None], lots, 0))
-    slots = jnp.where(lots == lots.max(axis=0)[None], iota(len(lots))[:, None], 0)
-    slot = settle(slots.max(axis=0))
+    by_column = barrier(barrier(ranked).max(axis=0))
+    best = barrier((by_column >> 8).max(axis=0))
+    priority = hashing.draw(seed[None] + 1, buckets.column) | 1
+    priority = barrier(jnp.where(by_column >> 8 == best[None], priority, 0))
+    slots = jnp.where(priority == priority.max(axis=0)[None], iota(len(priority))[:, None], 0)
+    slot = barrier(slots.max(axis=0))
     bucket = 255 - (take(by_column, slot, iota(len(slot))) & 255)
     gain = jnp.where(best < 0, -1, lax.bitcast_convert_type(best << 8, jnp.float32))
     return gain, slot, bucket
@@ -226,7 +226,7 @@ def _sides(below: Sums, node_of: Array, choice: _Choice) -> Sums:
 
     def both(sums: Array) -> Array:
         left, present = (take(sums, b, slot, iota(len(slot))) for b in (bucket, last - 1))
-        left = settle(left + missing_left * (sums[-1, 0] - present))[None]
+        left = barrier(left + missing_left * (sums[-1, 0] - present))[None]
         return jnp.where(iota(2)[:, None], sums[-1, :1] - left, left)
 
     return jax.tree.map(both, below._replace(moment=None))
@@ -238,7 +238,7 @@ def _describe(
     """Turn chosen buckets into codes."""
     node = iota(len(choice.slot))
     chosen, narrowed = jax.tree.map(lambda a: take(a, choice.slot, node), (buckets, narrowed))
-    size = settle(
+    size = barrier(
         total(jnp.where((iota(size.shape[1])[:, None] == choice.slot[None])[None], size, 0), axis=1)
     )
     next_filled = jnp.sum(size <= take(size, choice.bucket, node)[None], axis=0, dtype=jnp.int32)

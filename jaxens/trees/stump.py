@@ -8,13 +8,14 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxens import execution, hashing
-from jaxens.arrays import add, iota, settle, take, total, window
-from jaxens.precision import standard_promotion
+from jaxens.core import hashing
+from jaxens.core.arrays import add, barrier, iota, take, total, window
+from jaxens.core.precision import standard_promotion
+from jaxens.run import blocks, tuning
 from jaxens.trees.columns import SPENT, Buckets, draw_buckets, store_ranges
 from jaxens.trees.grouping import Sparse
-from jaxens.trees.grow import Seedling, is_mixed
-from jaxens.trees.layout import Grown, split_records
+from jaxens.trees.grow import TreeInputs, is_mixed
+from jaxens.trees.layout import Grown, split_nodes
 from jaxens.trees.rules import Rules
 from jaxens.trees.splits import Search, Sums, row_sums, search
 
@@ -26,22 +27,22 @@ class _Attempt(NamedTuple):
     again: Array
 
 
-def grow_stump(seedling: Seedling, rules: Rules) -> Grown:
+def grow_stump(inputs: TreeInputs, rules: Rules) -> Grown:
     """Split the root of a tree whose codes are (p, n) bytes, a bucket for each."""
     # A CPU scatters fastest into one small histogram at a time.
-    return execution.one_at_a_time(functools.partial(_grow_stump, rules=rules))(seedling)
+    return blocks.one_at_a_time(functools.partial(_grow_stump, rules=rules))(inputs)
 
 
 @standard_promotion()  # A vmap traces this anew, outside `Tree.fit`.
-def _grow_stump(seedling: Seedling, rules: Rules) -> Grown:
+def _grow_stump(inputs: TreeInputs, rules: Rules) -> Grown:
     n_cells = rules.task.n_outputs
-    scale = jax.tree.map(lambda a: a[None], seedling.scale)
-    sums = row_sums(seedling.weights, seedling.y, scale, rules)
-    cell = jnp.zeros_like(seedling.weights) if rules.regression else seedling.y
+    scale = jax.tree.map(lambda a: a[None], inputs.scale)
+    sums = row_sums(inputs.weights, inputs.y, scale, rules)
+    cell = jnp.zeros_like(inputs.weights) if rules.regression else inputs.y
 
     def attempt(ranges: Array, seed: Array) -> _Attempt:
         buckets = draw_buckets(ranges, seed, rules)
-        histogram = _count(seedling.codes, buckets, cell, sums, rules)
+        histogram = _count(inputs.codes, buckets, cell, sums, rules)
         mixed = is_mixed(total(histogram.weight[:, 0].any(axis=0))[None], scale)
         found = search(
             histogram,
@@ -49,23 +50,23 @@ def _grow_stump(seedling: Seedling, rules: Rules) -> Grown:
             buckets,
             seed,
             mixed,
-            seedling.weight[None],
+            inputs.weight[None],
             rules,
         )
         ranges = store_ranges(ranges, buckets, jnp.full_like(found.narrowed, SPENT))
         again = (mixed & ~found.split.found)[0] & (ranges != SPENT).any()
         return _Attempt(found, ranges, hashing.draw(seed, 0), again)
 
-    start = (seedling.ranges[None], seedling.seed[None])
-    if rules.n_drawn == len(seedling.ranges):
-        return _assemble(attempt(*start).found, seedling.edges, rules)
+    start = (inputs.ranges[None], inputs.seed[None])
+    if rules.n_drawn == len(inputs.ranges):
+        return _assemble(attempt(*start).found, inputs.edges, rules)
     blank = jax.tree.map(jnp.zeros_like, jax.eval_shape(attempt, *start).found)
     last = lax.while_loop(
         lambda last: last.again,
         lambda last: attempt(last.ranges, last.seed),
         _Attempt(blank, *start, jnp.bool(True)),
     )
-    return _assemble(last.found, seedling.edges, rules)
+    return _assemble(last.found, inputs.edges, rules)
 
 
 def _count(codes: Array, buckets: Buckets, cell: Array, sums: Sums, rules: Rules) -> Sums:
@@ -73,8 +74,8 @@ def _count(codes: Array, buckets: Buckets, cell: Array, sums: Sums, rules: Rules
     n_cells = rules.task.n_outputs
     # Rows take turns between two copies, as additions to one entry in a row wait for each other.
     shape = (2 if n_cells <= 3 else 1, rules.n_buckets, rules.n_drawn, n_cells)
-    offset = settle(iota(len(cell)) % shape[0] * math.prod(shape[1:]) + cell)
-    together = 1 if execution.on_cpu() else rules.n_drawn
+    offset = barrier(iota(len(cell)) % shape[0] * math.prod(shape[1:]) + cell)
+    together = 1 if tuning.on_cpu() else rules.n_drawn
 
     def count_columns(first: Array, histogram: Sums) -> Sums:
         columns = window(buckets.column[:, 0], first, together)
@@ -94,9 +95,9 @@ def _assemble(found: Search, edges: Array, rules: Rules) -> Grown:
     """Lay out the root and its two leaves, each with a value of its own."""
     split, n_pure = found.split, rules.n_pure_values
     child = jnp.where(split.found, 1, ~n_pure).astype(jnp.int32)
-    root = split_records(split, edges[None], jnp.zeros_like(child), child)
-    records = jax.tree.map(lambda field: jnp.pad(field, (0, 2)), root)
+    root = split_nodes(split, edges[None], jnp.zeros_like(child), child)
+    nodes = jax.tree.map(lambda field: jnp.pad(field, (0, 2)), root)
     leaves = jnp.where(split.found, ~(n_pure + iota(2)), 0)
     gains = jnp.where(iota(len(edges)) == split.column, split.gain, 0)
     values = jnp.pad(found.sides.weight, [(n_pure, 0), (0, 0)])
-    return Grown(records._replace(child=jnp.append(child, leaves)), gains, values)
+    return Grown(nodes._replace(child=jnp.append(child, leaves)), gains, values)

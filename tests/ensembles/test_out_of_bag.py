@@ -5,7 +5,7 @@ from sklearn.datasets import load_breast_cancer
 
 import analysis
 import jaxens as je
-from jaxens import execution
+from jaxens.run import threads
 from tests.support import KEY, blobs, fit_small
 
 
@@ -143,7 +143,7 @@ def test_a_tied_vote_goes_to_the_lowest_class_on_any_number_of_threads(seed):
     tied = counts[:, 0] == counts[:, 1]
     assert tied.any()
     for n_threads in (1, 2):
-        with execution.thread_limit(n_threads):
+        with threads.thread_limit(n_threads):
             shares = np.asarray(je.oob_predict_proba(model, X))
             np.testing.assert_array_equal(shares[tied, 0], shares[tied, 1])
             np.testing.assert_array_equal(je.oob_predict(model, X), counts.argmax(axis=1))

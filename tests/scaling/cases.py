@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import jaxens as je
-from jaxens import execution, memory
+from jaxens.run import memory, tuning
 from tests.support import CLASSES, KEY, assert_same_arrays, blobs
 
 
@@ -71,6 +71,6 @@ def assert_same_model(name, model, expected):
 @contextlib.contextmanager
 def as_on_a_gpu():
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(execution, "on_cpu", lambda: False)
+        patch.setattr(tuning, "on_cpu", lambda: False)
         patch.setattr(memory, "device_bytes", lambda task: 80e9)
         yield patch

@@ -13,7 +13,7 @@ import pytest
 from jax.sharding import AxisType, NamedSharding, PartitionSpec
 
 import jaxens as je
-from jaxens import memory
+from jaxens.run import memory
 from tests.scaling.cases import CASES, assert_same_model, fit
 from tests.support import KEY, Guesser, TinyNetwork, assert_same_arrays, blobs, compilations
 

@@ -9,7 +9,7 @@ import jax
 import pytest
 
 import jaxens as je
-from jaxens import memory, sharding
+from jaxens.run import memory, sharding
 from tests.scaling.cases import as_on_a_gpu
 from tests.support import KEY
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from jaxens import hashing
+from jaxens.core import hashing
 
 
 def test_a_bounded_draw_is_the_top_word_of_the_product():

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import jaxens as je
-from jaxens import execution, memory
+from jaxens.run import memory, threads, tracing, tuning
 from tests.support import KEY, blobs, compilations
 
 
@@ -21,7 +21,7 @@ def jitted(learner, n_classes=2):
 
 def test_a_plain_fit_is_refused_before_the_table_is_copied():
     X = np.broadcast_to(np.float32(0), (10**7, 10**6))  # 40 TB, were it ever copied
-    execution.is_staging(())
+    tracing.is_staging(())
     with compilations() as compiled, pytest.raises(ValueError, match="GB on a device") as refusal:
         je.fit(je.random_forest(), KEY, X, np.arange(len(X)) % 2)
     assert compiled == []
@@ -53,14 +53,14 @@ def test_an_index_that_would_overflow_is_refused(monkeypatch):
 
 def test_a_tight_fit_runs_on_fewer_threads(monkeypatch):
     forest, task = je.random_forest(100), je.Task(32, 2)
-    monkeypatch.setattr(execution, "thread_count", lambda: 16)
+    monkeypatch.setattr(threads, "thread_count", lambda: 16)
     monkeypatch.setattr(memory, "device_bytes", lambda task: 1e9)
     assert 1 < memory.threads_that_fit(forest, 10**6, task, plain=True) < 16
 
 
 def test_a_small_gpu_takes_a_small_forest(monkeypatch):
     """The trees of a block share one histogram, which on a GPU is larger than any of them."""
-    monkeypatch.setattr(execution, "on_cpu", lambda: False)
+    monkeypatch.setattr(tuning, "on_cpu", lambda: False)
     monkeypatch.setattr(memory, "device_bytes", lambda task: 6e9)
     assert memory.threads_that_fit(je.random_forest(256), 10**5, je.Task(100, 2), plain=True) == 1
 

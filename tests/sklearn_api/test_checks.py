@@ -9,7 +9,7 @@ from sklearn.utils._test_common.instance_generator import PER_ESTIMATOR_XFAIL_CH
 from sklearn.utils.estimator_checks import check_estimator
 
 import jaxens.sklearn as js
-from jaxens import execution
+from jaxens.run import blocks
 from jaxens.sklearn.encoding import Encoding
 
 MOST_ROWS, MOST_COLUMNS = 320, 10
@@ -25,10 +25,10 @@ def quick_compilation(monkeypatch):
         return np.pad(X, [(0, 0), (0, max(0, MOST_COLUMNS - X.shape[1]))])
 
     def pad(array):
-        return execution.pad_rows(array, max(len(array), MOST_ROWS))
+        return blocks.pad_rows(array, max(len(array), MOST_ROWS))
 
     monkeypatch.setattr(Encoding, "expand", widen)
-    monkeypatch.setattr(execution, "pad_to_size_class", pad)
+    monkeypatch.setattr(blocks, "pad_to_size_class", pad)
     before = jax.config.read("jax_disable_most_optimizations")
     jax.config.update("jax_disable_most_optimizations", True)
     yield

@@ -20,7 +20,7 @@ from sklearn.tree import DecisionTreeClassifier
 
 import jaxens as je
 import jaxens.sklearn as js
-from jaxens import execution
+from jaxens.run import threads
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
 RNG = np.random.default_rng(0)
@@ -144,11 +144,11 @@ def test_timestamps_as_targets():
 def test_n_jobs_caps_the_threads(n_jobs, forest, monkeypatch):
     seen = []
     monkeypatch.setattr("os.sched_getaffinity", lambda _: range(4), raising=False)
-    monkeypatch.setattr(je, "predict", lambda *_: seen.append(execution.thread_count()) or 0)
+    monkeypatch.setattr(je, "predict", lambda *_: seen.append(threads.thread_count()) or 0)
     monkeypatch.setattr(forest, "n_jobs", n_jobs)
     forest.predict(FRAME)
     assert seen == [{-3: 2, 1: 1, 3: 3}.get(n_jobs, 4)]
-    assert execution.thread_count() == 4
+    assert threads.thread_count() == 4
 
 
 def test_pipelines_and_searches():

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 import jaxens as je
-from jaxens import execution
+from jaxens.run import threads, tuning
 from jaxens.trees import frontier
 from tests.support import KEY, assert_same_arrays
 
@@ -21,9 +21,9 @@ def test_tiny_sizes_and_a_crowded_stack_give_the_same_trees(task, n_classes, mon
     forest = je.random_forest(6, task=task, replace=False, max_samples=0.9)
     usual = je.fit(forest, KEY, X, y, weights=weights)
 
-    tiny = execution.CPU._replace(block_members=2, cells=12, tile_chunks=3, draws=50)
-    monkeypatch.setattr(execution, "CPU", tiny)
-    monkeypatch.setattr(execution, "thread_count", lambda: 3)
+    tiny = tuning.CPU._replace(block_members=2, cells=12, tile_chunks=3, draws=50)
+    monkeypatch.setattr(tuning, "CPU", tiny)
+    monkeypatch.setattr(threads, "thread_count", lambda: 3)
     monkeypatch.setattr(frontier, "STACKED_STEPS", 1)
     jax.clear_caches()
     assert_same_arrays(je.fit(forest, KEY, X, y, weights=weights), usual)

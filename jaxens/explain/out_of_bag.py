@@ -10,14 +10,15 @@ import numpy as np
 from jax import Array, lax
 from jax.typing import ArrayLike
 
-from jaxens import execution, inputs, precision, prediction, sharding
-from jaxens.arrays import add, iota, running_total, set_positions, take, window
+from jaxens.core import inputs, precision
+from jaxens.core.arrays import add, iota, is_traced, running_total, set_positions, take, window
+from jaxens.core.exact import RunningMean, as_centre
+from jaxens.core.precision import standard_promotion
+from jaxens.core.protocol import Task, likeliest
+from jaxens.core.status import Fault, blank_unless, check, raise_for
 from jaxens.ensembles import fingerprints, stacks
 from jaxens.ensembles.bagging import BaggingModel, Bags
-from jaxens.exact import RunningMean, as_centre
-from jaxens.learner import Task, likeliest
-from jaxens.precision import standard_promotion
-from jaxens.status import Fault, blank_unless, check, raise_for
+from jaxens.run import blocks, prediction, sharding, threads, tracing
 
 ONE_DEVICE = Task(n_features=0, n_classes=None)  # Draws need to know only where the rows are.
 N_TILES = 5  # Two of them hold the 37% of rows that a bootstrap leaves out.
@@ -115,7 +116,7 @@ def oob_error(model: Any, X: ArrayLike, y: ArrayLike) -> Array:
     found, regression = estimate(model, X), prediction.is_regression(model)
     y = precision.floats(inputs.per_row("y", y, len(found.judged)))
     error, covered, valid, same = _error(found, y, model.bags, regression)
-    if not execution.is_traced(error):
+    if not is_traced(error):
         if not valid:
             raise_for(Fault.TARGETS if regression else Fault.LABELS)
         if not same:
@@ -135,9 +136,7 @@ def _bags(model: Any) -> Bags:
 def _counts(bags: Bags, n_members: int, n_rows: int) -> Array:
     urn = bags.urn(ONE_DEVICE)
     counts = jax.vmap(lambda index: bags.counts(index, urn, ONE_DEVICE)[:n_rows])
-    return execution.map_blocks(
-        counts, iota(n_members), execution.block_size(n_members, 16 * n_rows)
-    )
+    return blocks.map_blocks(counts, iota(n_members), blocks.block_size(n_members, 16 * n_rows))
 
 
 def estimate(model: Any, X: Any) -> Estimates:
@@ -150,7 +149,7 @@ def estimate(model: Any, X: Any) -> Estimates:
         )
     X = X.astype(np.float64 if model.signature.float64 else np.float32, copy=False)
     model = model.for_prediction()
-    plain = not execution.is_staging((model, bags, X))
+    plain = not tracing.is_staging((model, bags, X))
     if plain:
         check(model)
     with jax.debug_nans(False):  # NaN is the answer for a row that is in every bag.
@@ -169,14 +168,14 @@ def _table(model: BaggingModel, bags: Bags, X: Any, plain: bool) -> Array:
     if (mesh := sharding.mesh_for_rows(X)) is not None:
         shared = (model, bags.replace(weights=None))
         return sharding.map_rows(_own_table, mesh, shared, X, bags.weights[: len(X)])
-    X = execution.pad_rows(X, len(bags.weights))
+    X = blocks.pad_rows(X, len(bags.weights))
     if not plain:
         return _finish(model.status, bags, X, _tally(model, bags, X, iota(model.n_members)))
-    share = -(-model.n_members // execution.thread_count())
+    share = -(-model.n_members // threads.thread_count())
     parts = [np.arange(t, t + share, dtype=np.int32) for t in range(0, model.n_members, share)]
-    with execution.plain_call(), execution.guard_threads(model):
+    with tracing.plain_call(), threads.guard_threads(model):
         model, bags, X = sharding.local((model, bags, X))
-        tallies = list(execution.map_threads(functools.partial(_tally, model, bags, X), parts))
+        tallies = list(threads.map_threads(functools.partial(_tally, model, bags, X), parts))
         return _finish(model.status, bags, X, *tallies)
 
 

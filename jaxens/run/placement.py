@@ -10,7 +10,9 @@ from jax import Array
 from jax.experimental import multihost_utils
 from jax.sharding import AbstractMesh, AxisType, Mesh, NamedSharding, PartitionSpec
 
-from jaxens import execution, inputs, precision
+from jaxens.core import inputs, precision
+from jaxens.core.arrays import is_key, is_traced, through_key_data
+from jaxens.run import blocks, tracing
 
 AnyMesh = Mesh | AbstractMesh
 
@@ -19,7 +21,7 @@ def layout_of(array: Any) -> NamedSharding | None:
     """Return how an array lies on a mesh. A tracer's type tells only of Explicit axes."""
     if not isinstance(array, Array):
         return None
-    sharding = jax.typeof(array).sharding if execution.is_traced(array) else array.sharding
+    sharding = jax.typeof(array).sharding if is_traced(array) else array.sharding
     return sharding if isinstance(sharding, NamedSharding) else None
 
 
@@ -42,7 +44,7 @@ def place(mesh: AnyMesh, spec: PartitionSpec, array: Any) -> Any:
     on_mesh = isinstance(array, Array) and array.sharding.device_set == sharding.device_set
     if on_mesh or sharding.is_fully_addressable:
         return jax.device_put(array, sharding)
-    if execution.is_key(array):
+    if is_key(array):
         words = jax.device_put(np.asarray(jax.random.key_data(array)), sharding)
         return jax.random.wrap_key_data(words, impl=jax.random.key_impl(array))
     on_host = np.asarray(array)
@@ -53,7 +55,7 @@ def padded_length(array: Any, n_shards: int, plain: bool) -> int:
     """Return a length that divides evenly: in a plain call, a size class unless it is split."""
     n_rows = len(array)
     if plain and not is_split(array):
-        n_rows = max(n_rows, min(execution.size_class(max(n_rows, 32)), inputs.MAX_ROWS - n_shards))
+        n_rows = max(n_rows, min(blocks.size_class(max(n_rows, 32)), inputs.MAX_ROWS - n_shards))
     return -(-n_rows // n_shards) * n_shards
 
 
@@ -61,7 +63,7 @@ def split_rows(tables: Any, n_rows: int, mesh: AnyMesh, spec: PartitionSpec, pla
     """Pad arrays with rows of zeros and, in a plain call, give each device its own."""
     if plain:
         return tuple(_deal(table, n_rows, NamedSharding(mesh, spec)) for table in tables)
-    return tuple(execution.pad_rows(table, n_rows) for table in tables)
+    return tuple(blocks.pad_rows(table, n_rows) for table in tables)
 
 
 def _deal(array: Any, n_rows: int, sharding: NamedSharding) -> Array:
@@ -70,7 +72,7 @@ def _deal(array: Any, n_rows: int, sharding: NamedSharding) -> Array:
     on_host, shape = to_host(array), (n_rows, *array.shape[1:])
 
     def own_rows(index: Any) -> np.ndarray:
-        return execution.pad_rows(on_host[index], len(range(n_rows)[index[0]]))
+        return blocks.pad_rows(on_host[index], len(range(n_rows)[index[0]]))
 
     return jax.make_array_from_callback(shape, sharding, own_rows)
 
@@ -83,7 +85,7 @@ def to_host(arrays: Any) -> Any:
             return multihost_utils.process_allgather(array, tiled=True)
         return np.asarray(array)
 
-    return jax.tree.map(execution.through_key_data(fetch), arrays)
+    return jax.tree.map(through_key_data(fetch), arrays)
 
 
 def local(arrays: Any) -> Any:
@@ -118,7 +120,7 @@ def check_same_on_every_process(mesh: AnyMesh, **arrays: Any) -> None:
 
 def live_extremes(array: Any, live: Any) -> tuple[Any, Any]:
     """Return a table and its live rows, or, if either is split, only each column's finite ends."""
-    if not (is_split(array) or is_split(live)) or execution.is_staging(array):
+    if not (is_split(array) or is_split(live)) or tracing.is_staging(array):
         return array, live
     arrays = (array, True if isinstance(live, slice) else live)
     ends = np.asarray(_extremes(*(a if is_split(a) else np.asarray(a) for a in arrays)))

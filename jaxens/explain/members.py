@@ -8,9 +8,10 @@ import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
 
-from jaxens import execution, prediction
+from jaxens.core.arrays import is_traced
+from jaxens.core.status import Fault
 from jaxens.ensembles.stacks import Ensemble, OnColumns
-from jaxens.status import Fault
+from jaxens.run import blocks, prediction
 
 
 def member(model: Any, t: int | Array) -> Any:
@@ -21,7 +22,7 @@ def member(model: Any, t: int | Array) -> Any:
     """
     count = _ensemble(model).n_members
     status = model.status
-    if execution.is_traced(t):
+    if is_traced(t):
         status = jnp.where((-count <= t) & (t < count), status, int(Fault.SETTING))
     elif not -count <= operator.index(t) < count:
         raise IndexError(f"there is no member {t} among {count}")
@@ -55,8 +56,8 @@ def _ensemble(model: Any) -> Ensemble:
 
 
 def _each(model: Ensemble, X: Array, function: Any) -> Array:
-    block = execution.members_at_once(model.n_members, X.shape[0])
-    return execution.map_blocks(jax.vmap(function), model.members, block).swapaxes(0, 1)
+    block = blocks.members_at_once(model.n_members, X.shape[0])
+    return blocks.map_blocks(jax.vmap(function), model.members, block).swapaxes(0, 1)
 
 
 def _member_outputs(model: Ensemble, X: Array) -> Array:

@@ -9,9 +9,11 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.typing import ArrayLike
 
-from jaxens import execution, inputs, prediction, settings
-from jaxens.precision import standard_promotion
-from jaxens.status import Fault, blank_unless, check, ok, raise_for, without_derivative
+from jaxens.core import inputs, settings
+from jaxens.core.arrays import is_traced
+from jaxens.core.precision import standard_promotion
+from jaxens.core.status import Fault, blank_unless, check, ok, raise_for, without_derivative
+from jaxens.run import prediction, threads
 
 Metric = Callable[[Array, Array], Array]
 
@@ -41,7 +43,7 @@ def feature_importances(model: Any) -> Array:
     Raises:
         TypeError: If they are differentiated, through a fit or by the model.
     """
-    if not execution.is_traced(prediction.one_model(model)):
+    if not is_traced(prediction.one_model(model)):
         check(model)
     gains = model.importances()
     if gains.ndim > 1:
@@ -99,13 +101,13 @@ def permutation_importances(
     score = functools.partial(_shuffled_score, metric, model, rows, targets, orders)
     n_classes = None if regression else jax.eval_shape(model.outputs, rows).shape[1]
     valid = inputs.usable_targets(targets, n_classes).all()
-    if execution.is_traced(baseline) or execution.is_traced(orders):
+    if is_traced(baseline) or is_traced(orders):
         valid &= ok(model) & (prediction.accepts_missing(model) | jnp.isfinite(rows).all())
         return blank_unless(valid, baseline - lax.map(score, jnp.arange(rows.shape[1])))
     if not valid:
         raise_for(Fault.TARGETS if regression else Fault.LABELS)
-    with execution.guard_threads(model):
-        scores = list(execution.map_threads(score, range(rows.shape[1])))
+    with threads.guard_threads(model):
+        scores = list(threads.map_threads(score, range(rows.shape[1])))
     return baseline - jnp.array(jax.device_get(scores))
 
 

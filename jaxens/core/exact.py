@@ -7,8 +7,8 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxens.arrays import add, total
-from jaxens.learner import Task
+from jaxens.core.arrays import add, total
+from jaxens.core.protocol import Task
 
 FULL_SCALE = 2**30
 

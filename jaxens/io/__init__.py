@@ -8,14 +8,14 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxens import execution
+from jaxens.core.protocol import Model, Signature
 from jaxens.ensembles.adaboost import AdaBoostModel
 from jaxens.ensembles.bagging import BaggingModel, Bags
 from jaxens.ensembles.stacks import OnColumns
-from jaxens.learner import Model, Signature
+from jaxens.io import codec, container, migrations
+from jaxens.io.consistency import check_model, require
 from jaxens.linear.model import Params, SoftmaxModel
-from jaxens.storage import codec, container, migrations
-from jaxens.storage.consistency import check_model, require
+from jaxens.run import threads
 from jaxens.trees.categories import Levels
 from jaxens.trees.model import TreeModel
 
@@ -108,6 +108,6 @@ def on_device(model: Any) -> Any:
         is_numpy = isinstance(leaf, np.ndarray | np.generic)
         return jax.device_put(leaf) if is_numpy and leaf.dtype.kind not in "OSTUMm" else leaf
 
-    execution.refuse_after_fork()
+    threads.refuse_after_fork()
     with jax.enable_x64(True):
         return jax.tree.map(move, model)

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from jaxens.storage.container import VERSION
+from jaxens.io.container import VERSION
 
 EMPTY_DICT: dict[str, Any] = {"keys": [], "values": []}
 

@@ -7,14 +7,14 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxens import inputs, settings
+from jaxens.core import inputs, settings
+from jaxens.core.protocol import Model, Signature
+from jaxens.core.status import COLUMN_SHIFT, Fault
 from jaxens.ensembles.adaboost import AdaBoostModel
 from jaxens.ensembles.bagging import BaggingModel, Bags
 from jaxens.ensembles.stacks import Ensemble, OnColumns
-from jaxens.learner import Model, Signature
+from jaxens.io.codec import field_names
 from jaxens.linear.model import Params, SoftmaxModel
-from jaxens.status import COLUMN_SHIFT, Fault
-from jaxens.storage.codec import field_names
 from jaxens.trees.categories import Levels
 from jaxens.trees.model import TreeModel
 

@@ -4,10 +4,10 @@ from typing import Any
 
 from jax.sharding import AxisType, PartitionSpec
 
-from jaxens import execution
-from jaxens.learner import Learner, Task
-from jaxens.records import static
-from jaxens.sharding.placement import AnyMesh, is_split, layout_of
+from jaxens.core.arrays import is_traced
+from jaxens.core.protocol import Learner, Task
+from jaxens.core.records import static
+from jaxens.run.placement import AnyMesh, is_split, layout_of
 
 MEMBERS, ROWS = "members", "rows"
 
@@ -70,7 +70,7 @@ def mesh_of(*arrays: Any) -> AnyMesh | None:
     for array in arrays:
         if (layout := layout_of(array)) is None or layout.mesh.manual_axes:
             continue
-        hidden = execution.is_traced(array) and AxisType.Auto in layout.mesh.axis_types
+        hidden = is_traced(array) and AxisType.Auto in layout.mesh.axis_types
         if is_split(array) or (hidden and _has_our_axes(layout.mesh)):
             return layout.mesh
     return None

@@ -1,7 +1,8 @@
-"""Indexing, products and prefix sums, in the forms that XLA runs fastest."""
+"""Kinds of arrays; and indexing, products and prefix sums in the forms that XLA runs fastest."""
 
 import functools
 import math
+from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -11,7 +12,29 @@ from jax import Array, lax
 UNCHECKED: dict[str, Any] = {"mode": "promise_in_bounds", "wrap_negative_indices": False}
 
 # Keeps XLA from fusing across it: a gather inside a fusion stops the whole loop from vectorising.
-settle = lax.optimization_barrier
+barrier = lax.optimization_barrier
+
+
+def is_traced(values: Any) -> bool:
+    """Tell whether any array in a pytree is a tracer."""
+    return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(values))
+
+
+def is_key(array: Any) -> bool:
+    """Tell whether an array holds typed random keys, which NumPy cannot."""
+    return isinstance(array, Array) and jnp.issubdtype(array.dtype, jax.dtypes.prng_key)
+
+
+def through_key_data(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Let a function that moves or joins NumPy arrays take random keys too."""
+
+    def moved(*arrays: Any) -> Any:
+        if not is_key(arrays[0]):
+            return function(*arrays)
+        words = function(*map(jax.random.key_data, arrays))
+        return jax.random.wrap_key_data(words, impl=jax.random.key_impl(arrays[0]))
+
+    return moved
 
 
 def _flatten(array: Array, indices: tuple[Any, ...]) -> tuple[Array, Array, tuple[int, ...]]:
@@ -21,12 +44,12 @@ def _flatten(array: Array, indices: tuple[Any, ...]) -> tuple[Array, Array, tupl
         flat = flat * size + index
     rest = array.shape[len(indices) :]
     merged = array.reshape(math.prod(array.shape[: len(indices)]), *rest)
-    return merged, _settled(_settled(flat).ravel()), flat.shape + rest
+    return merged, _barrier_if_large(_barrier_if_large(flat).ravel()), flat.shape + rest
 
 
-def _settled(array: Array) -> Array:
+def _barrier_if_large(array: Array) -> Array:
     """Settle a large array. For a small one, another kernel would cost more than it saves."""
-    return settle(array) if isinstance(array.size, int) and array.size >= 512 else array
+    return barrier(array) if isinstance(array.size, int) and array.size >= 512 else array
 
 
 def take(array: Array, *indices: Any) -> Array:
@@ -34,13 +57,13 @@ def take(array: Array, *indices: Any) -> Array:
     if isinstance(array.size, int) and array.size >= 2**31:
         return array.at[indices].get(**UNCHECKED)
     merged, index, shape = _flatten(array, indices)
-    return _settled(_settled(merged.at[index].get(**UNCHECKED)).reshape(shape))
+    return _barrier_if_large(_barrier_if_large(merged.at[index].get(**UNCHECKED)).reshape(shape))
 
 
 def _scatter(operation: str, array: Array, indices: Any, values: Any, **options: Any) -> Array:
     merged, index, shape = _flatten(array, indices if isinstance(indices, tuple) else (indices,))
-    values = _settled(jnp.broadcast_to(values, shape).astype(array.dtype))
-    values = _settled(values.reshape(index.shape + merged.shape[1:]))
+    values = _barrier_if_large(jnp.broadcast_to(values, shape).astype(array.dtype))
+    values = _barrier_if_large(values.reshape(index.shape + merged.shape[1:]))
     return getattr(merged.at[index], operation)(values, **UNCHECKED | options).reshape(array.shape)
 
 

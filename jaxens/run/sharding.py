@@ -4,8 +4,8 @@ The functions that run there are the ones that run on one device. They see their
 meet the other devices only through `Task` and `gather`.
 """
 
-from jaxens.sharding.meshes import ROWS, MeshTask, mesh_for_rows, mesh_of, n_groups, spread
-from jaxens.sharding.placement import (
+from jaxens.run.meshes import ROWS, MeshTask, mesh_for_rows, mesh_of, n_groups, spread
+from jaxens.run.placement import (
     check_same_on_every_process,
     is_split,
     live_extremes,
@@ -14,7 +14,7 @@ from jaxens.sharding.placement import (
     split_rows,
     to_host,
 )
-from jaxens.sharding.programs import (
+from jaxens.run.programs import (
     WHOLE,
     RowLayout,
     gather,

@@ -10,10 +10,11 @@ from typing import Any, NamedTuple
 
 import jax
 
-from jaxens import execution, inputs, settings, sharding
+from jaxens.core import inputs, settings
+from jaxens.core.protocol import Learner, Task
 from jaxens.ensembles.adaboost import AdaBoost
 from jaxens.ensembles.bagging import Bagging
-from jaxens.learner import Learner, Task
+from jaxens.run import sharding, threads
 from jaxens.trees import frontier
 from jaxens.trees.learner import Tree
 
@@ -68,7 +69,7 @@ def threads_that_fit(learner: Learner, n_rows: int, task: Task, plain: bool) -> 
             f"{MAX_INDEX:,}; {', '.join(reserve.cures)}, or use fewer classes"
         )
     available = device_bytes(task)
-    for n_threads in range(execution.thread_count(), 0, -1):
+    for n_threads in range(threads.thread_count(), 0, -1):
         needed = needed_bytes(learner, n_rows, task, plain, n_threads)
         if needed <= available:
             return n_threads

@@ -11,11 +11,11 @@ import numpy as np
 from jax import Array, lax
 from jax.sharding import AxisType, PartitionSpec
 
-from jaxens import execution
-from jaxens.arrays import iota
-from jaxens.records import Record, static
-from jaxens.sharding.meshes import ROWS
-from jaxens.sharding.placement import AnyMesh, layout_of, padded_length, place, retype, split_rows
+from jaxens.core.arrays import iota
+from jaxens.core.records import Record, static
+from jaxens.run import tracing
+from jaxens.run.meshes import ROWS
+from jaxens.run.placement import AnyMesh, layout_of, padded_length, place, retype, split_rows
 
 WHOLE = PartitionSpec()  # Every device has all of it.
 
@@ -39,9 +39,9 @@ def run(
         *arguments: Pytrees, which are moved to where `in_specs` wants them.
     """
     compiled = functools.partial(_mapped, function, mesh, in_specs, out_specs)
-    if execution.is_staging(arguments):
+    if tracing.is_staging(arguments):
         return compiled(*arguments)
-    with execution.plain_call():
+    with tracing.plain_call():
         return compiled(*_each(functools.partial(place, mesh), in_specs, arguments))
 
 
@@ -102,7 +102,7 @@ def map_rows(function: Callable[..., Array], mesh: AnyMesh, shared: Any, *tables
 
     The result has an entry for each row, and lies where the rows of the first table do.
     """
-    X, plain = tables[0], not execution.is_staging((shared, tables))
+    X, plain = tables[0], not tracing.is_staging((shared, tables))
     given = _row_axes(X, mesh)
     axes = given or tuple(sorted(mesh.axis_names, key=lambda axis: axis != ROWS))
     n_rows = padded_length(X, math.prod(mesh.shape[axis] for axis in axes), plain)

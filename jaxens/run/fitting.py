@@ -9,13 +9,15 @@ import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
-from jaxens import execution, inputs, memory, precision, sharding
+from jaxens.core import inputs, precision
+from jaxens.core.arrays import is_traced
+from jaxens.core.protocol import Learner, Model, Signature, Task
+from jaxens.core.status import Fault, check, either, first_fault, raise_for
 from jaxens.ensembles import stacks
 from jaxens.ensembles.bagging import Bagging
-from jaxens.learner import Learner, Model, Signature, Task
-from jaxens.progress import Progress
-from jaxens.sharding import WHOLE, MeshTask
-from jaxens.status import Fault, check, either, first_fault, raise_for
+from jaxens.run import blocks, memory, sharding, threads, tracing
+from jaxens.run.progress import Progress
+from jaxens.run.sharding import WHOLE, MeshTask
 
 
 def fit(
@@ -83,9 +85,9 @@ def fit_without_warning(
     """Do as `fit` does, and hand back its warning, so that no caller needs a warnings filter."""
     if not isinstance(learner, Learner):
         raise TypeError(f"learner must be one such as jaxens.random_forest(), not {learner!r}")
-    execution.refuse_after_fork()
+    threads.refuse_after_fork()
     key = inputs.random_key(key)
-    plain = not execution.is_staging((learner, key, X, y, weights))
+    plain = not tracing.is_staging((learner, key, X, y, weights))
     names = inputs.column_names(X)
     X, y, weights, task = _read(learner, X, y, weights, n_classes, categorical, plain)
     devices = sharding.mesh_of(X, y, weights) if mesh is None else mesh
@@ -110,9 +112,9 @@ def fit_without_warning(
     if not plain:
         return _fit_staged(learner, key, table, task).replace(signature=signature), None
     with (
-        execution.plain_call(),
-        execution.thread_limit(n_threads),
-        execution.guard_threads(learner),
+        tracing.plain_call(),
+        threads.thread_limit(n_threads),
+        threads.guard_threads(learner),
     ):
         if isinstance(task, MeshTask):
             model = _fit_on_mesh(learner, key, table, task, Progress(progress))
@@ -138,12 +140,12 @@ def _read(
         weights = (np if plain else jnp).broadcast_to(np.int32(1), (len(X),))
     else:
         weights = inputs.per_row("weights", weights, len(X))
-        if not (execution.is_traced(weights) or sharding.is_split(weights)):
+        if not (is_traced(weights) or sharding.is_split(weights)):
             weights = np.asarray(weights)
         weights = precision.row_weights(weights, learner.ignores_weight_scale)
         if plain and all(map(sharding.is_split, (X, y, weights))):
             live = weights > 0
-        elif not execution.is_traced(weights):
+        elif not is_traced(weights):
             live = sharding.to_host(weights) > 0
     if not learner.regression:
         n_classes = inputs.class_count(*sharding.live_extremes(y, live), n_classes)
@@ -164,7 +166,7 @@ def _read(
 def _fit_plain(learner: Learner, key: Array, table: Any, task: Task, progress: Progress) -> Model:
     learner, key, table = sharding.local((learner, key, table))
     # Rows of weight 0 change nothing, and let tables of similar length share compiled programs.
-    X, y, weights = map(execution.pad_to_size_class, table)
+    X, y, weights = map(blocks.pad_to_size_class, table)
     status, X, y, weights = _admit(learner, jax.device_put(X), y, weights, task)
     raise_for(status)
     features = learner.prepare(X, weights, task)

@@ -8,9 +8,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxens import settings
-from jaxens.execution import is_key, is_traced
-from jaxens.status import Fault, raise_for
+from jaxens.core import settings
+from jaxens.core.arrays import is_key, is_traced
+from jaxens.core.status import Fault, raise_for
 
 MAX_ROWS = 2**30
 MAX_FEATURES = 2**24

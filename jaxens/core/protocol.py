@@ -8,9 +8,9 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxens.progress import Progress
-from jaxens.records import Record, static
-from jaxens.status import Fault
+from jaxens.core.records import Record, static
+from jaxens.core.status import Fault
+from jaxens.run.progress import Progress
 
 
 class Task(Record):

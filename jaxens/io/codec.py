@@ -11,8 +11,8 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxens.execution import is_key
-from jaxens.storage.container import DTYPES, Arrays
+from jaxens.core.arrays import is_key
+from jaxens.io.container import DTYPES, Arrays
 
 Types = Mapping[str, type]
 

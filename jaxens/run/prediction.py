@@ -11,10 +11,11 @@ from jax import Array
 from jax.sharding import Mesh
 from jax.typing import ArrayLike
 
-from jaxens import execution, inputs, precision, sharding
-from jaxens.learner import Model, likeliest
-from jaxens.records import Record, static
-from jaxens.status import COLUMN_SHIFT, Fault, blank_unless, check, raise_for
+from jaxens.core import inputs, precision
+from jaxens.core.protocol import Model, likeliest
+from jaxens.core.records import Record, static
+from jaxens.core.status import COLUMN_SHIFT, Fault, blank_unless, check, raise_for
+from jaxens.run import blocks, sharding, threads, tracing
 
 ROWS_PER_CALL = 2**14
 
@@ -68,7 +69,7 @@ def one_model(model: Any) -> Any:
             "this is a stack of models; map over it with jax.vmap, or pick one with "
             "jax.tree.map(lambda leaf: leaf[0], stack)"
         )
-    execution.refuse_after_fork()
+    threads.refuse_after_fork()
     return model
 
 
@@ -111,7 +112,7 @@ def apply(function: RowFunction, model: Any, X: Any, row_axis: int = 0, mesh: An
         if not isinstance(result, jax.core.Tracer):
             _refuse_bad_values(model, X, finite_only)
         return result
-    plain = not execution.is_staging((model, X))
+    plain = not tracing.is_staging((model, X))
     if plain:
         _refuse_bad_values(model, X, finite_only)
     if (mesh := sharding.mesh_for_rows(X, mesh)) is not None:
@@ -119,12 +120,12 @@ def apply(function: RowFunction, model: Any, X: Any, row_axis: int = 0, mesh: An
         return jnp.moveaxis(sharding.map_rows(_answer_own, mesh, question, X), 0, row_axis)
     if not plain:
         return _apply_traced(function, finite_only, row_axis, model, X)
-    with execution.plain_call():
+    with tracing.plain_call():
         model, X = sharding.local((model, X))
         compiled = functools.partial(_apply_traced, function, False, row_axis, model)
         if X.ndim == 1 or len(X) <= 1:
             return compiled(X)
-        with execution.guard_threads(model):
+        with threads.guard_threads(model):
             return _apply_on_threads(compiled, np.asarray(X), row_axis)
 
 
@@ -165,17 +166,17 @@ def _answer_own(layout: sharding.RowLayout, question: _Question, X: Array) -> Ar
 
 
 def _apply_on_threads(compiled: Callable[[Any], Array], X: np.ndarray, row_axis: int) -> Array:
-    n_threads = execution.thread_count() if len(X) > 512 else 1
+    n_threads = threads.thread_count() if len(X) > 512 else 1
     n_calls = n_threads * -(-len(X) // (n_threads * ROWS_PER_CALL))
-    size = execution.size_class(max(8, -(-len(X) // n_calls)))
+    size = blocks.size_class(max(8, -(-len(X) // n_calls)))
 
     def answer(start: int) -> np.ndarray:
         rows = X[start : start + size]
-        result = np.asarray(compiled(execution.pad_rows(rows, size)))
+        result = np.asarray(compiled(blocks.pad_rows(rows, size)))
         return result[(slice(None),) * row_axis + (slice(len(rows)),)]
 
     starts = range(0, len(X), size)
-    parts = [answer(0)] if len(starts) == 1 else list(execution.map_threads(answer, starts))
+    parts = [answer(0)] if len(starts) == 1 else list(threads.map_threads(answer, starts))
     return jax.device_put(np.concatenate(parts, axis=row_axis))
 
 
@@ -186,7 +187,7 @@ def _apply_traced(
     if X.ndim == 1:
         return _apply_traced(function, finite_only, 0, model, X[None])[0]
     if isinstance(X.shape[0], int):
-        result = execution.map_blocks(functools.partial(function, model), X, ROWS_PER_CALL)
+        result = blocks.map_blocks(functools.partial(function, model), X, ROWS_PER_CALL)
     else:
         result = function(model, X)  # An exported batch size is symbolic, so it has no blocks.
     valid = jnp.isfinite(X).all(axis=1) if finite_only else jnp.ones(X.shape[:1], bool)

@@ -1,0 +1,1 @@
+"""The protocol, and what every algorithm needs: checks, exact sums and hashing."""

@@ -1,0 +1,1 @@
+"""Questions to a fitted model: its members, out-of-bag estimates, importances and rules."""

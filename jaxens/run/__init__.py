@@ -1,0 +1,1 @@
+"""Where and when work runs: padding, blocks, threads, meshes, memory and progress."""

@@ -1,0 +1,83 @@
+"""Cutting work into blocks, and padding it to sizes that share compiled programs."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from jaxens.core.arrays import is_traced
+from jaxens.run import tuning
+from jaxens.run.threads import thread_count
+
+ALIGNMENT = 64
+
+
+def size_class(size: int, steps: int = 8) -> int:
+    """Round up to one of `steps` sizes between consecutive powers of two."""
+    grain = max(1, (1 << (size - 1).bit_length()) // (2 * steps))
+    return -(-size // grain) * grain
+
+
+def pad_rows(array: Any, n_rows: int) -> Any:
+    """Append rows of zeros, on the host unless the array is traced, so that nothing compiles."""
+    if len(array) == n_rows:
+        return array
+    if is_traced(array):
+        return jnp.pad(array, [(0, n_rows - len(array))] + [(0, 0)] * (array.ndim - 1))
+    shape = (n_rows, *array.shape[1:])
+    n_bytes = math.prod(shape) * array.dtype.itemsize
+    # JAX adopts an aligned buffer where it would copy any other.
+    raw = np.empty(n_bytes + ALIGNMENT, np.uint8)
+    padded = raw[-raw.ctypes.data % ALIGNMENT :][:n_bytes].view(array.dtype).reshape(shape)
+    padded[: len(array)], padded[len(array) :] = array, 0
+    return padded
+
+
+def pad_to_size_class(array: Any) -> Any:
+    """Append rows of zeros up to the next size class."""
+    return pad_rows(array, size_class(max(len(array), 32)))
+
+
+def one_at_a_time(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Make `vmap` of a function a loop on a CPU, and leave it a batch on an accelerator."""
+    return jax.custom_batching.sequential_vmap(function) if tuning.on_cpu() else function
+
+
+def map_blocks(function: Callable[[Any], Any], items: Any, block: int) -> Any:
+    """Apply a function to blocks of the leading axis, in a compiled loop, and join the results."""
+    count = len(jax.tree.leaves(items)[0])
+    if count <= block:
+        return function(items)
+    n_blocks = -(-count // block)
+    block = -(-count // n_blocks)
+
+    def in_blocks(array: Array) -> Array:
+        repeats = jnp.broadcast_to(array[-1:], (n_blocks * block - count, *array.shape[1:]))
+        return jnp.concatenate([array, repeats]).reshape(n_blocks, block, *array.shape[1:])
+
+    results = lax.map(function, jax.tree.map(in_blocks, items))
+    return jax.tree.map(lambda a: a.reshape(n_blocks * block, *a.shape[2:])[:count], results)
+
+
+def block_size(n_members: int, member_bytes: int, n_workers: int = 1) -> int:
+    """Choose how many members to fit together, given the working memory of one."""
+    most = min(tuning.sizes().block_bytes // member_bytes, tuning.sizes().block_members)
+    return -(-n_members // even_parts(n_members, most, n_workers))
+
+
+def members_at_once(n_members: int, n_rows: Any) -> int:
+    """Choose how many members to apply together to a number of rows, which may be symbolic."""
+    if not isinstance(n_rows, int):
+        return 1
+    most = 1 if n_rows > tuning.sizes().few_rows else tuning.sizes().walkers // max(n_rows, 1)
+    return -(-n_members // even_parts(n_members, most, 1))
+
+
+def even_parts(count: int, most: int, n_workers: int | None = None) -> int:
+    """Count the parts, of at most `most`, to cut some work into so that workers end together."""
+    n_workers = n_workers or thread_count()
+    return min(count, n_workers * -(-count // (n_workers * max(1, most))))

@@ -1,0 +1,109 @@
+"""Running compiled calls on every core."""
+
+import contextlib
+import functools
+import operator
+import os
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextvars import ContextVar, copy_context
+from typing import Any, TypeVar
+
+import jax
+import numpy as np
+from jax import lax
+
+from jaxens.core.records import Record
+from jaxens.run import tuning
+from jaxens.run.tracing import is_staging
+
+Item = TypeVar("Item")
+
+
+Result = TypeVar("Result")
+
+
+_most_threads: ContextVar[int | None] = ContextVar("most_threads", default=None)
+
+
+_first_process: list[int] = []
+
+
+def refuse_after_fork() -> None:
+    """Raise in a child that was forked after JAX started its threads, as it would wait for them."""
+    if not _first_process:
+        _first_process.append(os.getpid())
+    if _first_process[0] != os.getpid():
+        raise RuntimeError(
+            "this process was forked from one that had used JAX, which would hang here; start it "
+            "with multiprocessing.get_context('spawn'), use threads, or load the model after "
+            "the fork"
+        )
+
+
+def thread_count() -> int:
+    """Return how many compiled calls to run at once. XLA runs a scatter on one core only."""
+    if not tuning.on_cpu():
+        return 1
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    return min(cores or 1, _most_threads.get() or cores or 1)
+
+
+@contextlib.contextmanager
+def thread_limit(most: int | None) -> Iterator[None]:
+    """Cap `thread_count` for the calls that this thread makes. None lifts the cap."""
+    token = _most_threads.set(most)
+    try:
+        yield
+    finally:
+        _most_threads.reset(token)
+
+
+def guard_threads(record: Any) -> contextlib.AbstractContextManager[None]:
+    """Keep one of XLA's threads free while a user's own learner or model runs.
+
+    Before JAX 0.12.2, a batched LAPACK call can hold one of them until the others have done its
+    work, so that one such call for each core hangs.
+    """
+
+    def is_foreign(node: Any) -> bool:
+        return isinstance(node, Record) and not type(node).__module__.startswith("jaxens.")
+
+    if jax.__version_info__ >= (0, 12, 2):
+        return contextlib.nullcontext()
+    n_spared = any(map(is_foreign, jax.tree.leaves(record, is_leaf=is_foreign)))
+    return thread_limit(max(1, thread_count() - n_spared))
+
+
+@functools.cache
+def _jax_settings() -> list[Any]:
+    """List the settings that a `with` changes for one thread only, such as `jax.debug_nans`."""
+    return [value for value in vars(jax).values() if isinstance(value, type(jax.debug_nans))]
+
+
+def map_threads(function: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
+    """Yield `function(item)` in order, computed on all cores. An interrupt drops waiting items."""
+    callers, context = [(setting, setting.value) for setting in _jax_settings()], copy_context()
+
+    def work(item: Item) -> Result:
+        with contextlib.ExitStack() as stack:
+            for setting, value in callers:
+                if setting.value != value:
+                    stack.enter_context(setting(value))
+            return jax.block_until_ready(context.copy().run(function, item))
+
+    with contextlib.ExitStack() as stack:
+        pool = ThreadPoolExecutor(thread_count())
+        stack.callback(pool.shutdown, wait=False, cancel_futures=True)
+        yield from pool.map(work, items)
+
+
+def map_parts(
+    compiled: Callable[[Any], Result], indices: Sequence[int], inputs: Any
+) -> list[Result]:
+    """Call a compiled function on each index: on all cores, or in a loop if `inputs` are traced."""
+    array = np.array(indices, np.int32)
+    if not is_staging(inputs):
+        return list(map_threads(compiled, array))
+    stacked = lax.map(compiled, array)
+    return [jax.tree.map(operator.itemgetter(part), stacked) for part in range(len(array))]

@@ -23,7 +23,7 @@ from jaxens.explain import out_of_bag
 from jaxens.io import on_device
 from jaxens.run import threads
 from jaxens.run.fitting import fit_without_warning
-from jaxens.sklearn import recipes, tables
+from jaxens.sklearn import parameters, tables
 from jaxens.sklearn.encoding import learn_encoding
 from jaxens.sklearn.widening import in_precision, needs_float64
 
@@ -73,8 +73,8 @@ class Estimator(BaseEstimator):
             check_consistent_length(table.numbers, y)
             weights = self._weigh(y, _read_weights(sample_weight, len(y)))
         total_weight = None if weights is None else weights.sum()
-        sample = recipes.Sample(len(y), n_classes, total_weight, self.n_features_in_)
-        learner = recipes.learner_for(self, sample, outermost=True)
+        sample = parameters.Sample(len(y), n_classes, total_weight, self.n_features_in_)
+        learner = parameters.learner_for(self, sample, outermost=True)
         if weights is not None and learner.ignores_weight_scale:
             weights = _ratios(weights)
         for_trees = learner.accepts_categorical and learner.accepts_missing

@@ -14,7 +14,7 @@ from jaxens.io.consistency import check_model, require
 from jaxens.sklearn import cells
 from jaxens.sklearn.base import fitted_attributes
 from jaxens.sklearn.encoding import Encoding
-from jaxens.sklearn.recipes import MEMBER_TYPES
+from jaxens.sklearn.parameters import MEMBER_TYPES
 
 OWN = {f"jaxens.{name}": getattr(jaxens.sklearn, name) for name in jaxens.sklearn.__all__}
 CLASSES = OWN | {f"sklearn.{cls.__name__}": cls for cls in MEMBER_TYPES}

@@ -21,7 +21,7 @@ from sklearn.preprocessing import OneHotEncoder
 
 import jaxens as je
 import jaxens.sklearn as js
-from jaxens.sklearn import recipes
+from jaxens.sklearn import parameters
 
 ID = 1234567890123456000
 SIZES = ["XS", "S", "M", "L", "XL", "XXL"]
@@ -183,9 +183,9 @@ def test_the_model_inside_knows_the_encoded_names():
 @pytest.mark.parametrize("name", js.__all__)
 def test_a_counterparts_parameters_are_taken(name):
     theirs = getattr(sklearn.ensemble, name, sklearn.linear_model.LogisticRegression)()
-    sample = recipes.Sample(32, None if is_regressor(theirs) else 2, None, 4)
+    sample = parameters.Sample(32, None if is_regressor(theirs) else 2, None, 4)
     given, default = getattr(js, name)(**theirs.get_params()), getattr(js, name)()
-    assert recipes.learner_for(given, sample) == recipes.learner_for(default, sample)
+    assert parameters.learner_for(given, sample) == parameters.learner_for(default, sample)
 
 
 def test_threads_leave_global_state_alone():

@@ -11,7 +11,7 @@ from sklearn.tree import DecisionTreeClassifier, ExtraTreeClassifier
 
 import jaxens as je
 import jaxens.sklearn as js
-from jaxens.sklearn.recipes import Sample, learner_for
+from jaxens.sklearn.parameters import Sample, learner_for
 from jaxens.sklearn.variants import Pasting, Samme
 
 

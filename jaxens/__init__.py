@@ -1,4 +1,8 @@
-"""Forests, bagging, AdaBoost and softmax regression as pure JAX functions."""
+"""Forests, bagging, AdaBoost and softmax regression as pure JAX functions.
+
+The examples share a `key`, 128 rows `X` of four columns, labels `y` of three classes, and
+`forest = je.fit(je.random_forest(4), key, X, y)`.
+"""
 
 from jaxens import linear
 from jaxens.core.protocol import Learner, Model, Task
@@ -6,6 +10,8 @@ from jaxens.core.records import static
 from jaxens.core.status import check, ok
 from jaxens.ensembles.adaboost import adaboost
 from jaxens.ensembles.bagging import bagging
+from jaxens.ensembles.base import Ensemble
+from jaxens.ensembles.model import EnsembleModel
 from jaxens.ensembles.presets import extra_trees, random_forest, stump_forest
 from jaxens.explain.inspection import describe, feature_importances, permutation_importances
 from jaxens.explain.members import (
@@ -20,9 +26,12 @@ from jaxens.linear.learner import softmax
 from jaxens.run import threads
 from jaxens.run.fitting import fit
 from jaxens.run.prediction import predict, predict_proba
+from jaxens.run.stacks import pad_like
 from jaxens.trees.learner import stump, tree
 
 __all__ = [
+    "Ensemble",
+    "EnsembleModel",
     "Learner",
     "Model",
     "Task",
@@ -45,6 +54,7 @@ __all__ = [
     "oob_error",
     "oob_predict",
     "oob_predict_proba",
+    "pad_like",
     "permutation_importances",
     "predict",
     "predict_proba",

@@ -11,6 +11,7 @@ import numpy as np
 import pytest
 
 import jaxens as je
+from jaxens.core.targets import Reals
 from tests.support import CLASSES, KEY, ROWS, TinyNetwork, assert_same_arrays, blobs, compilations
 
 RECIPES = {
@@ -46,7 +47,7 @@ def fit(name, key, X, y, weights):
 
 
 def outputs(model, X):
-    return (je.predict if model.signature.regression else je.predict_proba)(model, X)
+    return (je.predict if model.signature.target == Reals() else je.predict_proba)(model, X)
 
 
 @functools.cache

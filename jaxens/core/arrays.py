@@ -20,6 +20,11 @@ def is_traced(values: Any) -> bool:
     return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(values))
 
 
+def if_known(values: Any) -> Any:
+    """Return a pytree's values in NumPy, or None if a trace hides them."""
+    return None if is_traced(values) else jax.device_get(values)
+
+
 def is_key(array: Any) -> bool:
     """Tell whether an array holds typed random keys, which NumPy cannot."""
     return isinstance(array, Array) and jnp.issubdtype(array.dtype, jax.dtypes.prng_key)

@@ -51,6 +51,12 @@ class RunningMean(NamedTuple):
         """The mean, or 0 of no values."""
         return self.centre + 2 * self.rest
 
+    def merged(self) -> Array:
+        """Return the mean of the values of all the means along a leading axis."""
+        shares = self.size / jnp.maximum(self.size.sum(axis=0), 1)[None]
+        centre = as_centre((shares * self.centre).sum(axis=0))
+        return centre + 2 * (shares * (self.centre / 2 - centre[None] / 2 + self.rest)).sum(axis=0)
+
 
 def as_centre(mean: Array) -> Array:
     """Return a rough mean as a constant to measure from. Rounding may have made it overflow."""

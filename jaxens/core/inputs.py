@@ -82,11 +82,13 @@ def random_key(key: Any) -> Array:
     raise TypeError("key must be one JAX random key, such as jax.random.key(0)")
 
 
-def usable_targets(y: Array, n_classes: int | None) -> Array:
-    """Flag the labels that name a class or, in regression, the targets that are finite."""
-    return (
-        jnp.isfinite(y) if n_classes is None else (y >= 0) & (y < n_classes) & (y == jnp.floor(y))
-    )
+def require_width(X: Any, width: int) -> None:
+    """Raise unless the last axis of X has a model's columns."""
+    if X.shape[-1:] != (width,):
+        raise ValueError(
+            f"the model was fitted on {width} columns, so X must have shape (rows, {width}), "
+            f"({width},) or (..., {width}), not {X.shape}"
+        )
 
 
 def class_count(y: Any, live: Any, n_classes: int | None) -> int:

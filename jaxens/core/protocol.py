@@ -1,8 +1,8 @@
-"""The protocol: what a learner and a model provide, and what they are told."""
+"""The protocol: what a model, a learner and an ensemble provide, and what they are told."""
 
 import dataclasses
 from collections.abc import Sequence
-from typing import Any, NamedTuple, Self
+from typing import Any, ClassVar, Generic, NamedTuple, Self, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -10,7 +10,7 @@ from jax import Array, lax
 
 from jaxens.core.records import Record, static
 from jaxens.core.status import Fault
-from jaxens.run.progress import Progress
+from jaxens.core.targets import Classes, Reals, Target, likeliest
 
 
 class Task(Record):
@@ -31,6 +31,11 @@ class Task(Record):
     n_levels: int = static(default=0)
     row_axis: str | None = static(default=None)
     member_axis: str | None = static(default=None)
+
+    @property
+    def target(self) -> Target:
+        """What is predicted."""
+        return Reals() if self.n_classes is None else Classes(self.n_classes)
 
     @property
     def n_outputs(self) -> int:
@@ -54,6 +59,10 @@ class Task(Record):
         """Combine a minimum over this device's rows across all devices."""
         return partial if self.row_axis is None else lax.pmin(partial, self.row_axis)
 
+    def gather(self, rows: Array) -> Array:
+        """Join an array over this device's rows with those of all other devices."""
+        return rows if self.row_axis is None else lax.all_gather(rows, self.row_axis, tiled=True)
+
     def total_before(self, partial: Array) -> Array:
         """Add up a scalar over the devices that hold earlier rows than this one."""
         if self.row_axis is None:
@@ -67,21 +76,31 @@ class Signature(NamedTuple):
 
     n_rows: int
     n_features: int
-    regression: bool
+    target: Target
     accepts_missing: bool
     float64: bool
     names: tuple[str, ...] | None = None  # of a frame's columns
 
 
-def likeliest(probabilities: Array) -> Array:
-    """Return the argmax over the last axis, the lowest in a tie, or -1 where there is NaN."""
-    labels = jnp.argmax(probabilities, axis=-1).astype(jnp.int32)
-    return jnp.where(jnp.isnan(probabilities).any(axis=-1), -1, labels)
+class Data(NamedTuple):
+    """The arguments of `Learner.fit`."""
+
+    key: Array
+    features: Any
+    y: Array
+    weights: Array
+    task: Task
 
 
-def as_votes(labels: Array, n_classes: int, dtype: Any) -> Array:
-    """Return a 1 for each label's class and 0 for the others, or NaN for the label -1."""
-    return jnp.where(labels[..., None] < 0, jnp.nan, jax.nn.one_hot(labels, n_classes, dtype=dtype))
+class Footprint(NamedTuple):
+    """The memory that a fit sets aside on one device, in bytes. It errs low."""
+
+    working: int  # released when the fit ends
+    model: int = 0  # before it is compacted
+    shared: int = 0  # working memory of which a block of members needs one copy
+    features: int = 0  # what all members of an ensemble share
+    entries: int = 0  # the length of the longest array that one int32 indexes
+    cures: tuple[str, ...] = ()  # the changes of settings that shrink these
 
 
 class Model(Record):
@@ -110,8 +129,8 @@ class Model(Record):
         """Optional: a model that predicts the same from a wider X that has these columns."""
         return None
 
-    def tally(self, X: Array, say: Array, hard: bool) -> Array | None:
-        """Optional: a fast sum of stacked models' outputs (or votes), each times its say."""
+    def tally(self, X: Array, weights: Array, hard: bool) -> Array | None:
+        """Optional: a fast sum of stacked models' outputs (or votes), each times its weight."""
         return None
 
     def average(self, X: Array) -> Array | None:
@@ -136,12 +155,19 @@ class Model(Record):
         """Optional: drop reserved space from the ends of NumPy arrays, which may be stacked."""
         return self
 
+    def split_steps(self) -> "tuple[Model, Model]":
+        """Of an ensemble: return what its steps gave, stacked, and the model without that."""
+        raise TypeError(f"resume takes a fitted ensemble, not a {type(self).__name__}")
+
     def caveat(self) -> str | None:
         """Optional: a warning for the caller of a plain fit. The arrays may be stacked."""
         return None
 
 
-class Learner(Record):
+Fitted = TypeVar("Fitted", bound=Model)
+
+
+class Learner(Record, Generic[Fitted]):
     """A recipe for a model: a frozen dataclass of settings. Subclass it and define `fit`.
 
     Fields are pytree leaves, which `vmap` can sweep, unless they are declared with `static`.
@@ -180,6 +206,10 @@ class Learner(Record):
         """Optional: about how much memory one fit needs beyond its features, to size blocks by."""
         return 4 * n_rows * (task.n_features + 4 * task.n_outputs)
 
+    def footprint(self, n_rows: int, task: Task) -> Footprint:
+        """Optional: the same in parts, by which a fit that is too large is refused."""
+        return Footprint(self.working_bytes(n_rows, task))
+
     def prepare(self, X: Array, weights: Array, task: Task) -> Any:
         """Transform X column by column, once for an ensemble. A plain fit does not jit this."""
         return X
@@ -188,7 +218,7 @@ class Learner(Record):
         """Pick columns from what `prepare` gave; by default from the last axis of each array."""
         return jax.tree.map(lambda array: array[..., columns], features)
 
-    def fit(self, key: Array, features: Any, y: Array, weights: Array, task: Task) -> Model:
+    def fit(self, key: Array, features: Any, y: Array, weights: Array, task: Task) -> Fitted:
         """Fit a model, as a pure function.
 
         Args:
@@ -200,12 +230,9 @@ class Learner(Record):
         """
         raise NotImplementedError(f"{type(self).__name__} must define fit")
 
-    def fit_plain(
-        self, key: Array, features: Any, y: Array, weights: Array, task: Task, progress: Progress
-    ) -> Model:
-        """Give the model of `fit` outside any trace, where ensembles can work in stages."""
-        # Ctrl-C ends this wait, and not the one inside a conversion to NumPy.
-        return jax.block_until_ready(_compiled_fit(self, key, features, y, weights, task))
+    def retry(self, model: Any, data: Data) -> Model:
+        """Optional: look at the values of a finished model, and fit again if that would help."""
+        return model
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Learner) and jax.tree.flatten(self) == jax.tree.flatten(other)
@@ -215,6 +242,38 @@ class Learner(Record):
         return hash((structure, *leaves))
 
 
-@jax.jit
-def _compiled_fit(learner: Learner, *arguments: Any) -> Model:
-    return learner.fit(*arguments)
+class Stepwise(Learner[Fitted]):
+    """A learner that adds one member in each step. The runner decides where and when steps run.
+
+    Attributes:
+        n_members: The number of steps. It is None inside one, so that a fit can be resumed.
+        independent: Whether steps leave the state as it is, and so can run side by side.
+    """
+
+    n_members: int = static()
+    independent: ClassVar[bool] = False
+
+    def start(self, data: Data, resumed: Any) -> Any:
+        """Return the state before the first new step, as a pytree of arrays.
+
+        Args:
+            data: The key, features, y, weights and task, as `Learner.fit` gets them.
+            resumed: The model to add to, or None. If steps are independent, it has no members.
+        """
+        return None
+
+    def step(self, state: Any, index: Array, data: Data) -> tuple[Any, Model]:
+        """Fit member `index`. Return the next state, and an `EnsembleModel` of that one member."""
+        raise NotImplementedError(f"{type(self).__name__} must define step")
+
+    def finish(self, state: Any, model: Any) -> Model:
+        """Optional: complete the stacked steps, as with an offset. The state may lack some rows."""
+        return model
+
+    def conflicts(self, data: Data, resumed: Any) -> dict[Fault, Array]:
+        """Optional: flag what keeps a model from being resumed on these rows."""
+        return {}
+
+    def member_footprint(self, n_rows: int, task: Task) -> Footprint:
+        """Optional: the memory of one step."""
+        raise NotImplementedError

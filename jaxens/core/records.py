@@ -1,7 +1,7 @@
 """Frozen dataclasses that JAX treats as pytrees."""
 
 import dataclasses
-from typing import Any, Self, dataclass_transform
+from typing import Any, NamedTuple, Self, dataclass_transform
 
 import jax
 
@@ -11,24 +11,44 @@ def static(**options: Any) -> Any:
 
     Args:
         **options: Passed to `dataclasses.field`, for instance `default`.
+
+    Examples:
+        >>> class Network(je.Learner):
+        ...     width: int = je.static(default=8)
+        >>> jax.tree.leaves(Network())
+        []
     """
     return dataclasses.field(metadata={"static": True}, **options)
 
 
-@dataclass_transform(frozen_default=True, field_specifiers=(static, dataclasses.field))
+class Spare(NamedTuple):
+    """The axis of an array that may end in unused entries, and what those hold."""
+
+    axis: int = -1
+    fill: int = 0
+
+
+def spare(axis: int = -1, fill: int = 0) -> Any:
+    """Declare an array that means the same however many unused entries end one of its axes."""
+    return dataclasses.field(metadata={"spare": Spare(axis, fill)})
+
+
+def spare_axes(node: Any, declared: Spare | None = None) -> list[Spare | None]:
+    """List what is declared of each leaf of a pytree."""
+    if not isinstance(node, Record):
+        return [declared] * len(jax.tree.leaves(node))
+    fields = [f for f in dataclasses.fields(node) if not f.metadata.get("static")]  # type: ignore[arg-type]
+    return [s for f in fields for s in spare_axes(vars(node)[f.name], f.metadata.get("spare"))]
+
+
+@dataclass_transform(frozen_default=True, field_specifiers=(static, spare, dataclasses.field))
 class Record:
     """Makes each subclass a frozen dataclass and a pytree."""
 
     def __init_subclass__(cls) -> None:
+        super().__init_subclass__()
         dataclasses.dataclass(frozen=True, eq=False)(cls)
         _register(cls)
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        # A pickle from an earlier release lacks the fields that came later, which have defaults.
-        names = (field.name for field in dataclasses.fields(self))  # type: ignore[arg-type]
-        vars(self).update(
-            {name: getattr(self, name) for name in names if name not in state}, **state
-        )
 
     def replace(self, **changes: Any) -> Self:
         """Return a copy with some fields changed."""
@@ -51,7 +71,7 @@ def _register(cls: Any) -> None:
     def flatten(record: Any) -> tuple[list[Any], tuple[Any, ...]]:
         values = vars(record)
         # 1 == 1.0, so without the flag a count and a share would hit the same compiled program.
-        settings = tuple((values[name], isinstance(values[name], float)) for name in statics)
+        settings = tuple([(values[name], isinstance(values[name], float)) for name in statics])
         return [values[name] for name in children], settings
 
     def flatten_with_keys(record: Any) -> tuple[list[Any], tuple[Any, ...]]:

@@ -9,6 +9,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from jaxens.core.arrays import is_traced
+
 AnyModel = TypeVar("AnyModel")
 COLUMN_SHIFT = 4  # A status holds the fault in its low bits and the column above them.
 
@@ -24,6 +26,7 @@ class Fault(enum.IntEnum):
     CATEGORY = 6
     SETTING = 7
     TOO_FEW_ROWS = 8
+    OTHER_ROWS = 9
 
 
 MESSAGES = {
@@ -47,6 +50,10 @@ MESSAGES = {
     Fault.TOO_FEW_ROWS: (
         "max_samples exceeds the number of rows of positive weight, which for a member are those "
         "of its own bag; lower it or use replace=True"
+    ),
+    Fault.OTHER_ROWS: (
+        "a bagged model can be resumed only on the X, y and weights that it was fitted on, since "
+        "its bags are drawn from those; fit a new model on other rows"
     ),
 }
 
@@ -84,9 +91,12 @@ def _refuse_derivative(message: str, primals: Any, tangents: Any) -> Any:
 
 
 def raise_for(status: Any) -> None:
-    """Raise the `ValueError` that a concrete status, or the first bad one of many, stands for."""
-    codes = np.asarray(status).ravel()
-    if codes.any():
+    """Raise the `ValueError` of a status, or of the first bad one of many, once that is known."""
+    if (
+        status is not None
+        and not is_traced(status)
+        and np.count_nonzero(codes := np.asarray(status))
+    ):
         column, fault = divmod(int(codes[codes != 0][0]), 1 << COLUMN_SHIFT)
         raise ValueError(MESSAGES[Fault(fault)].format(column=column))
 
@@ -95,9 +105,12 @@ def ok(model: Any) -> Array:
     """Tell, as a traceable boolean, whether a model was fitted on valid data.
 
     Stacked models give one boolean each.
+
+    Examples:
+        >>> bool(jax.jit(je.ok)(forest))
+        True
     """
-    status = getattr(model, "status", None)
-    return jnp.asarray(True if status is None else status == 0)
+    return jnp.asarray(True if model.status is None else model.status == 0)
 
 
 def check(model: AnyModel) -> AnyModel:
@@ -105,10 +118,14 @@ def check(model: AnyModel) -> AnyModel:
 
     Raises:
         ValueError: With the message that a plain `fit` would have given.
+
+    Examples:
+        >>> je.check(jax.jit(lambda y: je.fit(je.stump(), key, X, y, n_classes=2))(y))
+        Traceback (most recent call last):
+        ValueError: labels must be whole numbers from 0 to n_classes - 1; ...
     """
-    status = getattr(model, "status", None)
-    if isinstance(status, jax.core.Tracer):
+    status = model.status  # type: ignore[attr-defined]
+    if is_traced(status):
         raise TypeError("check needs a finished model; inside jit or vmap use ok(model)")
-    if status is not None:
-        raise_for(status)
+    raise_for(status)
     return model

@@ -23,9 +23,9 @@ def hash_rows(table: Array) -> Array:
     return hashing.scramble(words + salts[None]).sum(axis=1, dtype=jnp.uint32)
 
 
-def as_column(y: Array) -> Array:
-    """Return labels or targets as a table, the same whatever their type."""
-    return y.astype(jnp.float32)[:, None]
+def hash_targets(y: Array) -> Array:
+    """Hash labels or targets, the same whatever their type."""
+    return hash_rows(y.astype(jnp.float32)[:, None])
 
 
 def combine(row_hashes: Array, live: Array, task: Task) -> Array:
@@ -36,4 +36,4 @@ def combine(row_hashes: Array, live: Array, task: Task) -> Array:
 
 def of_table(row_hashes: Array, y: Array, live: Array, task: Task) -> Array:
     """Return the fingerprint of a fit."""
-    return jnp.stack([combine(h, live, task) for h in (row_hashes, hash_rows(as_column(y)))])
+    return jnp.stack([combine(h, live, task) for h in (row_hashes, hash_targets(y))])

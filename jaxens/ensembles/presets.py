@@ -2,41 +2,97 @@
 
 from typing import Any
 
+from jaxens.core.settings import Amount, feature_amount
 from jaxens.ensembles.bagging import Bagging, bagging
-from jaxens.trees.learner import stump, tree
+from jaxens.trees.learner import tree
 
 
-def random_forest(n_trees: int = 100, **options: Any) -> Bagging:
+def random_forest(
+    n_trees: int = 100,
+    *,
+    max_depth: int | None = None,
+    min_leaf: int = 1,
+    min_split: int = 2,
+    min_leaf_share: float = 0.0,
+    max_features: Amount = "auto",
+    criterion: str | None = None,
+    task: str = "classification",
+    random_thresholds: bool = False,
+    max_samples: int | float = 1.0,
+    replace: bool = True,
+    vote: str = "soft",
+) -> Bagging:
     """Breiman's forest: bagged trees that draw columns anew at each node.
 
-    Args:
-        n_trees: How many trees to grow.
-        **options: Those of `tree`, and `max_samples`, `replace` and `vote` of `bagging`.
-            `max_features` is the tree's: "sqrt" by default, and a third in regression.
+    The last three arguments are those of `bagging`, and the others those of `tree`. `max_features`
+    is each node's: "auto" is "sqrt", or a third in regression.
+
+    Examples:
+        >>> je.random_forest(50) == je.bagging(je.tree(max_features="sqrt"), 50)
+        True
     """
-    sampling = _take(options, "max_samples", "replace", "vote")
-    options.setdefault("max_features", 1 / 3 if options.get("task") == "regression" else "sqrt")
-    return bagging(tree(**options), n_trees, **sampling)
+    if max_features == "auto":
+        max_features = 1 / 3 if task == "regression" else "sqrt"
+    member = tree(
+        max_depth=max_depth,
+        min_leaf=min_leaf,
+        min_split=min_split,
+        min_leaf_share=min_leaf_share,
+        max_features=max_features,
+        criterion=criterion,
+        task=task,
+        random_thresholds=random_thresholds,
+    )
+    return bagging(member, n_trees, max_samples=max_samples, replace=replace, vote=vote)
 
 
-def extra_trees(n_trees: int = 100, **options: Any) -> Bagging:
-    """A `random_forest`, with the same options, that has random thresholds and no bootstrap."""
-    return random_forest(n_trees, **{"replace": False, "random_thresholds": True} | options)
+def extra_trees(
+    n_trees: int = 100,
+    *,
+    max_depth: int | None = None,
+    min_leaf: int = 1,
+    min_split: int = 2,
+    min_leaf_share: float = 0.0,
+    max_features: Amount = "auto",
+    criterion: str | None = None,
+    task: str = "classification",
+    random_thresholds: bool = True,
+    max_samples: int | float = 1.0,
+    replace: bool = False,
+    vote: str = "soft",
+) -> Bagging:
+    """A `random_forest` that has random thresholds and no bootstrap.
 
-
-def stump_forest(n_trees: int = 100, **options: Any) -> Bagging:
-    """The textbook forest: bagged stumps that each see a few columns, and a hard vote.
-
-    Args:
-        n_trees: How many stumps to fit.
-        **options: Those of `bagging` and `stump`. `max_features` is each member's: "sqrt" by
-            default.
+    Examples:
+        >>> je.extra_trees() == je.random_forest(random_thresholds=True, replace=False)
+        True
     """
-    vote = "soft" if options.get("task") == "regression" else "hard"
-    sampling = _take(options, "max_samples", "replace", "vote", "max_features")
-    sampling = {"max_features": "sqrt", "vote": vote} | sampling
-    return bagging(stump(**options), n_trees, **sampling)
+    return random_forest(**locals())
 
 
-def _take(options: dict[str, Any], *names: str) -> dict[str, Any]:
-    return {name: options.pop(name) for name in names if name in options}
+def stump_forest(
+    n_trees: int = 100,
+    *,
+    min_leaf: int = 1,
+    min_split: int = 2,
+    min_leaf_share: float = 0.0,
+    max_features: Amount = "sqrt",
+    criterion: str | None = None,
+    task: str = "classification",
+    random_thresholds: bool = False,
+    max_samples: int | float = 1.0,
+    replace: bool = True,
+    vote: str | None = None,
+) -> Bagging:
+    """The textbook forest: bagged stumps that each see a few columns.
+
+    The arguments are those of `random_forest`, but `max_features` is each member's, and classes get
+    a hard vote by default.
+
+    Examples:
+        >>> je.stump_forest(9) == je.bagging(je.stump(), 9, max_features="sqrt", vote="hard")
+        True
+    """
+    vote = ("soft" if task == "regression" else "hard") if vote is None else vote
+    options: dict[str, Any] = locals() | {"max_depth": 1, "max_features": None}
+    return random_forest(**options).replace(max_features=feature_amount(max_features))

@@ -26,17 +26,17 @@ from jaxens.core.protocol import Task
 from jaxens.run import blocks, tuning
 
 
-class Urn(NamedTuple):
-    """This device's share of the tickets that are drawn from, the same for every member."""
+class Sampler(NamedTuple):
+    """This device's rows, with whole weights to draw them by. It is the same for every member."""
 
     live: Array  # (n,) whether a row has positive weight
     rank: Array  # (n,) how many of this device's live rows come before each
-    ends: Array  # a search tree of where each row's tickets end
-    n_own_tickets: Array
+    cumulative: Array  # a search tree of the running sums of the weights
+    own_weight: Array
     first_rank: Array  # how many live rows earlier devices hold
-    first_ticket: Array
+    weight_before: Array
     n_live: Array
-    n_tickets: Array
+    total_weight: Array
     n_draws: Array
 
 
@@ -51,56 +51,58 @@ def draw_count(max_samples: int | float, n_live: Array) -> Array:
 
 
 @standard_promotion()
-def fill_urn(weights: Array, max_samples: int | float, task: Task) -> Urn:
-    """Give each row tickets in proportion to its weight."""
-    live, tickets = weights > 0, integer_weights(lax.stop_gradient(weights), task)
-    counted, ends = running_total(live), running_total(tickets)
+def build_sampler(weights: Array, max_samples: int | float, task: Task) -> Sampler:
+    """Round the weights to whole units, and sum them."""
+    live, units = weights > 0, integer_weights(lax.stop_gradient(weights), task)
+    counted, cumulative = running_total(live), running_total(units)
     n_live = task.total(counted[-1])
-    return Urn(
+    return Sampler(
         live=live,
         rank=counted - live,
-        ends=search_tree(ends),
-        n_own_tickets=ends[-1],
+        cumulative=search_tree(cumulative),
+        own_weight=cumulative[-1],
         first_rank=task.total_before(counted[-1]),
-        first_ticket=task.total_before(ends[-1]),
+        weight_before=task.total_before(cumulative[-1]),
         n_live=n_live,
-        n_tickets=task.total(ends[-1]),
+        total_weight=task.total(cumulative[-1]),
         n_draws=draw_count(max_samples, n_live),
     )
 
 
-def bootstrap_counts(key: Array, urn: Urn) -> Array:
+def bootstrap_counts(key: Array, sampler: Sampler) -> Array:
     """Draw with replacement, and count how often each row came up."""
-    return blocks.one_at_a_time(_bootstrap)(hashing.seeds(key, 2), urn)
+    return blocks.one_at_a_time(_bootstrap)(hashing.seeds(key, 2), sampler)
 
 
-def _bootstrap(seeds: Array, urn: Urn) -> Array:
-    n_rows = len(urn.live)
+def _bootstrap(seeds: Array, sampler: Sampler) -> Array:
+    n_rows = len(sampler.live)
     tile = min(n_rows, tuning.sizes().draws)
-    one_each = urn.n_tickets == urn.n_live
+    one_each = sampler.total_weight == sampler.n_live
 
     def draw_tile(index: Array, counts: Array) -> Array:
         turn = index * tile + iota(tile)
-        ticket = _ticket(seeds, turn, urn.n_tickets) - urn.first_ticket
-        ticket = jnp.where(
-            (turn < urn.n_draws) & (ticket >= 0) & (ticket < urn.n_own_tickets), ticket, -1
+        unit = _uniform_below(seeds, turn, sampler.total_weight) - sampler.weight_before
+        unit = jnp.where(
+            (turn < sampler.n_draws) & (unit >= 0) & (unit < sampler.own_weight), unit, -1
         )
-        # With one ticket a row, a ticket is a rank, and no search is needed.
+        # With one unit a row, a unit is a rank, and no search is needed.
         rank = lax.cond(
             one_each,
-            lambda: ticket,
-            lambda: jnp.where(ticket < 0, -1, take(urn.rank, count_below(urn.ends, ticket + 1))),
+            lambda: unit,
+            lambda: jnp.where(
+                unit < 0, -1, take(sampler.rank, count_below(sampler.cumulative, unit + 1))
+            ),
         )
         return add(counts, barrier(rank + 1), 1)
 
-    n_tiles = (urn.n_draws + (tile - 1)) // tile
+    n_tiles = (sampler.n_draws + (tile - 1)) // tile
     counts = lax.fori_loop(jnp.int32(0), n_tiles, draw_tile, jnp.zeros(n_rows + 1, jnp.int32))
-    return jnp.where(urn.live, take(counts[1:], urn.rank), 0)
+    return jnp.where(sampler.live, take(counts[1:], sampler.rank), 0)
 
 
-def _ticket(seeds: Array, turn: Array, n_tickets: Array) -> Array:
+def _uniform_below(seeds: Array, turn: Array, total_weight: Array) -> Array:
     """Draw uniformly below a bound, as the top word of its product with 64 random bits."""
-    bound = n_tickets.astype(jnp.uint32)
+    bound = total_weight.astype(jnp.uint32)
     first, second = (hashing.draw(seed, turn) for seed in seeds)
     # Each word alone never repeats over turns, as true random words would; their sum does.
     high = first + second
@@ -109,19 +111,21 @@ def _ticket(seeds: Array, turn: Array, n_tickets: Array) -> Array:
     return hashing.below(high, bound) + carry.astype(jnp.int32)
 
 
-def subsample(key: Array, urn: Urn, odds: Array | None, task: Task) -> Array:
+def subsample(key: Array, sampler: Sampler, odds: Array | None, task: Task) -> Array:
     """Flag live rows that are drawn without replacement, uniformly or with some odds."""
-    lots = hashing.draw(hashing.seeds(key, 1)[0], urn.first_rank + urn.rank)
+    priority = hashing.draw(hashing.seeds(key, 1)[0], sampler.first_rank + sampler.rank)
     if odds is None:
-        return urn.live & (lots <= _nth_lowest(lots, urn.live, urn.n_draws, task))
+        return sampler.live & (
+            priority <= _nth_lowest(priority, sampler.live, sampler.n_draws, task)
+        )
     # In a race of exponential times, the next to arrive is drawn with odds equal to its rate.
     odds = lax.stop_gradient(odds)
     rates = (odds / task.largest(odds.max())).astype(jnp.float32)
-    times = lax.bitcast_convert_type(-jnp.log1p(-hashing.uniform(lots)) / rates, jnp.uint32)
-    last = _nth_lowest(times, urn.live, urn.n_draws, task)
-    earlier, tied = urn.live & (times < last), urn.live & (times == last)
-    n_left = urn.n_draws - task.total(total(earlier))
-    return earlier | (tied & (lots <= _nth_lowest(lots, tied, n_left, task)))
+    times = lax.bitcast_convert_type(-jnp.log1p(-hashing.uniform(priority)) / rates, jnp.uint32)
+    last = _nth_lowest(times, sampler.live, sampler.n_draws, task)
+    earlier, tied = sampler.live & (times < last), sampler.live & (times == last)
+    n_left = sampler.n_draws - task.total(total(earlier))
+    return earlier | (tied & (priority <= _nth_lowest(priority, tied, n_left, task)))
 
 
 def _nth_lowest(words: Array, eligible: Array, n: Array, task: Task) -> Array:
@@ -134,5 +138,5 @@ def _nth_lowest(words: Array, eligible: Array, n: Array, task: Task) -> Array:
 
 def draw_columns(key: Array, n_features: int, n_drawn: int) -> Array:
     """Draw distinct columns, in increasing order."""
-    lots = hashing.uniform(hashing.draw(hashing.seeds(key, 1)[0], iota(n_features)))
-    return jnp.sort(lax.top_k(lots, n_drawn)[1])
+    priority = hashing.uniform(hashing.draw(hashing.seeds(key, 1)[0], iota(n_features)))
+    return jnp.sort(lax.top_k(priority, n_drawn)[1])

@@ -9,9 +9,10 @@ import jax
 import numpy as np
 
 from jaxens.core.protocol import Model, Signature
-from jaxens.ensembles.adaboost import AdaBoostModel
-from jaxens.ensembles.bagging import BaggingModel, Bags
-from jaxens.ensembles.stacks import OnColumns
+from jaxens.core.targets import Classes, Reals
+from jaxens.ensembles.bags import Bags
+from jaxens.ensembles.columns import OnColumns
+from jaxens.ensembles.model import EnsembleModel
 from jaxens.io import codec, container, migrations
 from jaxens.io.consistency import check_model, require
 from jaxens.linear.model import Params, SoftmaxModel
@@ -21,8 +22,9 @@ from jaxens.trees.model import TreeModel
 
 # These names are part of the format: a class that is renamed keeps its entry.
 MODEL_TYPES: codec.Types = {
-    "jaxens.AdaBoostModel": AdaBoostModel,
-    "jaxens.BaggingModel": BaggingModel,
+    "jaxens.Classes": Classes,
+    "jaxens.Reals": Reals,
+    "jaxens.EnsembleModel": EnsembleModel,
     "jaxens.Bags": Bags,
     "jaxens.Levels": Levels,
     "jaxens.OnColumns": OnColumns,

@@ -10,9 +10,10 @@ import numpy as np
 from jaxens.core import inputs, settings
 from jaxens.core.protocol import Model, Signature
 from jaxens.core.status import COLUMN_SHIFT, Fault
-from jaxens.ensembles.adaboost import AdaBoostModel
-from jaxens.ensembles.bagging import BaggingModel, Bags
-from jaxens.ensembles.stacks import Ensemble, OnColumns
+from jaxens.core.targets import Classes, Reals
+from jaxens.ensembles.bags import Bags
+from jaxens.ensembles.columns import OnColumns
+from jaxens.ensembles.model import EnsembleModel
 from jaxens.io.codec import field_names
 from jaxens.linear.model import Params, SoftmaxModel
 from jaxens.trees.categories import Levels
@@ -50,14 +51,17 @@ def check_model(model: Any) -> int | None:
         return _check(model, place)
     require(type(signature) is Signature, "bad signature")
     *facts, names = signature
-    require(list(map(type, facts)) == [int, int, bool, bool, bool], "bad signature")
+    require(
+        list(map(type, facts)) in [[int, int, t, bool, bool] for t in (Classes, Reals)],
+        "bad signature",
+    )
     if names is not None:
         require(type(names) is tuple and set(map(type, names)) == {str}, "bad column names")
         require(len(names) == signature.n_features, "a column has no name")
     require(0 < signature.n_features <= inputs.MAX_FEATURES, "bad number of columns")
     require(0 <= signature.n_rows <= inputs.MAX_ROWS, "bad number of rows")
     width = _check(model, Place(place.stack, signature.n_features, signature.n_rows))
-    require(not signature.regression or width in (1, None), "a regression has several outputs")
+    require(signature.target != Reals() or width in (1, None), "a regression has several outputs")
     return width
 
 
@@ -65,7 +69,7 @@ def _stack_of(model: Any) -> tuple[int, ...]:
     """Find the leading axes of a model that nothing surrounds."""
     if getattr(model, "status", None) is not None:
         return np.shape(model.status)
-    if isinstance(model, Ensemble):
+    if isinstance(model, EnsembleModel):
         return _stack_of(model.members)[:-1]
     for kind, vector in ((TreeModel, "child"), (OnColumns, "uses"), (Params, "intercept")):
         if isinstance(model, kind):
@@ -162,7 +166,7 @@ def _check_on_columns(model: OnColumns, place: Place) -> int | None:
     return _check(model.model, place._replace(n_features=columns.shape[-1]))
 
 
-def _check_members(model: Ensemble, place: Place) -> tuple[tuple[int, ...], int | None]:
+def _check_members(model: EnsembleModel, place: Place) -> tuple[tuple[int, ...], int | None]:
     """Return the members' leading axes, and the width of their outputs."""
     leaves = jax.tree.leaves(model.members)
     stack = np.shape(leaves[0])[: len(place.stack) + 1] if leaves else ()
@@ -171,16 +175,8 @@ def _check_members(model: Ensemble, place: Place) -> tuple[tuple[int, ...], int 
 
 
 @_check_kind.register
-def _check_adaboost(model: AdaBoostModel, place: Place) -> int:
-    stack, width = _check_members(model, place)
-    _field(model, "vote_weights", FLOAT, stack)
-    _field(model, "errors", FLOAT, stack)
-    return _field(model, "class_shares", FLOAT, place.stack, width).shape[-1]
-
-
-@_check_kind.register
-def _check_bagging(model: BaggingModel, place: Place) -> int | None:
-    settings.one_of("vote", model.vote, "soft", "hard")
+def _check_bagging(model: EnsembleModel, place: Place) -> int | None:
+    settings.one_of("vote", model.vote, "soft", "hard", "mean")
     if (bags := model.bags) is not None:
         require(isinstance(bags, Bags), "an ensemble's bags are no bags")
         settings.count_or_share("max_samples", bags.max_samples)

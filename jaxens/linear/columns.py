@@ -4,10 +4,9 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import Array, lax
 
-from jaxens.core.arrays import is_traced
+from jaxens.core.arrays import if_known
 from jaxens.core.precision import standard_promotion
 from jaxens.core.protocol import Task
 
@@ -104,12 +103,9 @@ def half_gap(values: Array, centre: Array) -> Array:
 def rescale(X: Array, weights: Array, task: Task) -> Columns:
     """Scale and centre each column."""
     columns = Columns(X, *_rescale(X, weights, task))  # Returned by a compiled call, X is copied.
-    if is_traced(columns):
-        return columns
-    may_need_stages = np.any(columns.has_outliers) or np.any(
-        np.array(columns.scaling.spread) > WIDE
-    )
-    return columns if may_need_stages else columns._replace(has_outliers=None)
+    known = if_known((columns.has_outliers, columns.scaling.spread))
+    tame = known and not known[0].any() and not (known[1] > WIDE).any()
+    return columns._replace(has_outliers=None) if tame else columns
 
 
 @jax.jit

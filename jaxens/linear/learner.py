@@ -1,6 +1,5 @@
 """Softmax regression as a learner."""
 
-import functools
 from typing import Any
 
 import jax
@@ -11,7 +10,7 @@ from jax import Array, lax
 from jaxens.core import settings
 from jaxens.core.arrays import matmul
 from jaxens.core.precision import standard_promotion
-from jaxens.core.protocol import Learner, Model, Task
+from jaxens.core.protocol import Data, Learner, Model, Task
 from jaxens.core.records import static
 from jaxens.core.status import Fault
 from jaxens.linear import curvature, descent, lbfgs, levels, outliers
@@ -21,12 +20,11 @@ from jaxens.linear.model import Params, SoftmaxModel, bad_setting
 from jaxens.linear.model import loss as stated_loss
 from jaxens.linear.objective import Solution
 from jaxens.linear.posing import Fit, state_fit
-from jaxens.run.progress import Progress
 
 ROUNDED = 1e-4  # The share of the objective that rounding an optimum to float32 may cost.
 
 
-class Softmax(Learner):
+class Softmax(Learner[SoftmaxModel]):
     """Softmax regression: see `softmax`.
 
     Attributes:
@@ -96,18 +94,9 @@ class Softmax(Learner):
             centre_logits=logits,
         )
 
-    def fit_plain(
-        self,
-        key: Array,
-        features: Columns,
-        y: Array,
-        weights: Array,
-        task: Task,
-        progress: Progress,
-    ) -> Model:
-        """Where float32 or far rows stop the solver, fit again, in float64 and in stages."""
-        fit = functools.partial(super().fit_plain, key, y=y, weights=weights, task=task)
-        model: Any = fit(features, progress=progress)
+    def retry(self, model: SoftmaxModel, data: Data) -> Model:
+        """Where float32 or far rows stopped the solver, fit again, in float64 and in stages."""
+        key, features, y, weights, task = data
         if model.converged or self.optimizer is not None:
             return model
         X, staged = features.X, features.has_outliers is not None
@@ -119,7 +108,7 @@ class Softmax(Learner):
             features = rescale(X.astype(jnp.float64) if widens else X, weights, task)
             if features.has_outliers is None:
                 features = features._replace(has_outliers=jnp.zeros(task.n_features, bool))
-            again: Any = fit(features, progress=progress)
+            again: Any = jax.block_until_ready(_fit(self, key, features, y, weights, task))
             if not widens:
                 return again
             narrow = jax.tree.map(lambda a: a.astype("f4") if a.dtype == "f8" else a, again)
@@ -139,6 +128,9 @@ class Softmax(Learner):
         problem = fit.pose(scaling, scaling.apply(fit.X))
         solution = descent.minimise(problem, self.optimizer, self.batch_size, key, max_steps, tol)
         return outliers.vet(fit, scaling, problem, solution)[0]
+
+
+_fit = jax.jit(Softmax.fit)
 
 
 def softmax(

@@ -1,7 +1,7 @@
 """Linear models: the fitted one, and the pieces for a training loop of your own."""
 
 from collections.abc import Sequence
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import jax
 import jax.numpy as jnp
@@ -13,7 +13,7 @@ from jaxens.core import inputs, precision, settings
 from jaxens.core.arrays import is_traced, matmul
 from jaxens.core.precision import standard_promotion
 from jaxens.core.protocol import Model
-from jaxens.core.records import Record, static
+from jaxens.core.records import static
 from jaxens.core.status import Fault, blank_unless, first_fault, ok, raise_for
 from jaxens.linear.objective import cross_entropies, objective, rounding
 from jaxens.run.prediction import read_rows
@@ -26,7 +26,7 @@ CANCELS = (
 )
 
 
-class Params(Record):
+class Params(Model):
     """Coefficients and intercepts and nothing else, so that `jax.grad` and optax take them.
 
     Attributes:
@@ -36,11 +36,13 @@ class Params(Record):
 
     coef: Array
     intercept: Array
+    # Not fields, so that a checkpoint of these parameters holds only the two arrays.
+    status: ClassVar[None] = None  # type: ignore[misc]
+    signature: ClassVar[None] = None  # type: ignore[misc]
 
-    @property
-    def n_features(self) -> int:
-        """The number of columns."""
-        return self.coef.shape[-2]
+    def for_prediction(self) -> Self:
+        """There is nothing to drop."""
+        return self
 
     def outputs(self, X: Array) -> Array:
         """Map (n, p) rows to (n, K) class probabilities."""
@@ -150,6 +152,7 @@ def _probabilities(params: Params | SoftmaxModel, X: Array) -> Array:
 
 @standard_promotion()
 def _logits(params: Params | SoftmaxModel, X: Array) -> Array:
+    inputs.require_width(X, params.coef.shape[0])
     base, batch = params.intercept, range(X.ndim - 1)
     if isinstance(params, SoftmaxModel) and params.centre is not None:
         centre, base = _origin(params, params.centre, params.centre_logits)
@@ -180,7 +183,7 @@ def init(n_features: int, n_classes: int) -> Params:
 
 
 def logits(params: Params | SoftmaxModel, X: ArrayLike) -> Array:
-    """Return `X @ coef + intercept`: (n, K) for (n, p) rows, or (K,) for one of shape (p,)."""
+    """Return `X @ coef + intercept`: (..., K) for rows of shape (..., p)."""
     X = read_rows(params, X)
     if isinstance(params, Params):
         return _logits(params, X)

@@ -23,9 +23,13 @@ def size_class(size: int, steps: int = 8) -> int:
 
 
 def pad_rows(array: Any, n_rows: int) -> Any:
-    """Append rows of zeros, on the host unless the array is traced, so that nothing compiles."""
-    if len(array) == n_rows:
-        return array
+    """Append or drop rows of zeros: on the host unless traced, so that nothing compiles."""
+    if len(array) >= n_rows:
+        return (
+            array
+            if len(array) == n_rows
+            else (array if is_traced(array) else np.asarray(array))[:n_rows]
+        )
     if is_traced(array):
         return jnp.pad(array, [(0, n_rows - len(array))] + [(0, 0)] * (array.ndim - 1))
     shape = (n_rows, *array.shape[1:])
@@ -35,11 +39,6 @@ def pad_rows(array: Any, n_rows: int) -> Any:
     padded = raw[-raw.ctypes.data % ALIGNMENT :][:n_bytes].view(array.dtype).reshape(shape)
     padded[: len(array)], padded[len(array) :] = array, 0
     return padded
-
-
-def pad_to_size_class(array: Any) -> Any:
-    """Append rows of zeros up to the next size class."""
-    return pad_rows(array, size_class(max(len(array), 32)))
 
 
 def one_at_a_time(function: Callable[..., Any]) -> Callable[..., Any]:

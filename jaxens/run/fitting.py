@@ -1,4 +1,4 @@
-"""`fit`: validate, prepare, fit, and stamp the model with its status."""
+"""`fit`: read the table, lay it out, prepare it, fit, and stamp the model with its status."""
 
 import warnings
 from typing import Any
@@ -9,19 +9,16 @@ import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
-from jaxens.core import inputs, precision
-from jaxens.core.arrays import is_traced
-from jaxens.core.protocol import Learner, Model, Signature, Task
-from jaxens.core.status import Fault, check, either, first_fault, raise_for
-from jaxens.ensembles import stacks
-from jaxens.ensembles.bagging import Bagging
-from jaxens.run import blocks, memory, sharding, threads, tracing
-from jaxens.run.progress import Progress
-from jaxens.run.sharding import WHOLE, MeshTask
+from jaxens.core import inputs
+from jaxens.core.protocol import Data, Fitted, Learner, Model, Signature, Stepwise, Task
+from jaxens.core.status import check, raise_for
+from jaxens.run import memory, meshes, placement, programs, stacks, steps, threads, tracing
+from jaxens.run.prediction import one_model
+from jaxens.run.reading import read_training_set, screen
 
 
 def fit(
-    learner: Learner,
+    learner: Learner[Fitted],
     key: Array,
     X: ArrayLike,
     y: ArrayLike,
@@ -29,9 +26,10 @@ def fit(
     weights: ArrayLike | None = None,
     n_classes: int | None = None,
     categorical: inputs.Categorical = None,
+    resume: Model | None = None,
     mesh: jax.sharding.Mesh | None = None,
     progress: bool | None = None,
-) -> Any:
+) -> Fitted:
     """Fit a learner to a table.
 
     Args:
@@ -43,6 +41,9 @@ def fit(
         n_classes: K. Needed when `y` is traced or lacks class 0.
         categorical: Indices of the columns that hold category codes 0, 1, 2 and so on. A traced
             X may have 1,024 levels a column; a mapping from column to number of levels sets that.
+        resume: A fitted ensemble to add members to, up to the learner's number. With the same key
+            and rows the result equals one fit of that size. Bagging needs the same rows, and goes
+            on with the model's own key.
         mesh: Devices to spread the fit over, with an axis "members", an axis "rows", or both.
             By default, the mesh that X is split over, if any.
         progress: Whether to show a bar. By default long plain fits in a terminal or notebook do.
@@ -53,17 +54,14 @@ def fit(
     Raises:
         ValueError: For bad shapes and settings, a fit too large for the device and, in a plain
             call, bad values.
+
+    Examples:
+        >>> model = je.fit(je.random_forest(4), key, X, y)
+        >>> je.fit(je.random_forest(8), key, X, y, resume=model).n_members
+        8
     """
     model, caveat = fit_without_warning(
-        learner,
-        key,
-        X,
-        y,
-        weights=weights,
-        n_classes=n_classes,
-        categorical=categorical,
-        mesh=mesh,
-        progress=progress,
+        learner, key, X, y, weights, n_classes, categorical, progress, resume, mesh
     )
     if caveat:
         warnings.warn(caveat, RuntimeWarning, stacklevel=2)
@@ -75,184 +73,92 @@ def fit_without_warning(
     key: Array,
     X: Any,
     y: Any,
-    *,
     weights: Any,
     n_classes: int | None,
     categorical: inputs.Categorical,
     progress: bool | None,
-    mesh: jax.sharding.Mesh | None = None,
+    resume: Model | None = None,
+    mesh: Any = None,
 ) -> tuple[Any, str | None]:
     """Do as `fit` does, and hand back its warning, so that no caller needs a warnings filter."""
     if not isinstance(learner, Learner):
         raise TypeError(f"learner must be one such as jaxens.random_forest(), not {learner!r}")
     threads.refuse_after_fork()
-    key = inputs.random_key(key)
-    plain = not tracing.is_staging((learner, key, X, y, weights))
-    names = inputs.column_names(X)
-    X, y, weights, task = _read(learner, X, y, weights, n_classes, categorical, plain)
-    devices = sharding.mesh_of(X, y, weights) if mesh is None else mesh
-    if devices is not None:
-        task = sharding.spread(task, learner, devices)
+    key, names = inputs.random_key(key), inputs.column_names(X)
+    plain = tracing.is_plain((learner, key, X, y, weights, resume))
+    X, y, weights, task = read_training_set(learner, X, y, weights, n_classes, categorical, plain)
+    float64 = bool(X.dtype == np.float64)
+    signature = Signature(len(X), X.shape[1], task.target, learner.accepts_missing, float64, names)
+    if resume is not None:
+        if not isinstance(learner, Stepwise):
+            raise TypeError(f"resume needs an ensemble, and this is a {type(learner).__name__}")
+        stacks.require_same_table(one_model(resume), signature)
+        raise_for(resume.status)
+    if (mesh := meshes.mesh_of(X, y, weights) if mesh is None else mesh) is not None:
+        task = meshes.spread(task, learner, mesh)
         if plain:
             words = jax.random.key_data(key)
-            sharding.check_same_on_every_process(devices, key=words, X=X, y=y, weights=weights)
-    signature = Signature(
-        n_rows=X.shape[0],
-        n_features=X.shape[1],
-        regression=learner.regression,
-        accepts_missing=learner.accepts_missing,
-        float64=bool(X.dtype == np.float64),
-        names=names,
-    )
-    n_rows = sharding.padded_length(X, task.n_shards, plain)
+            placement.check_same_on_every_process(mesh, key=words, X=X, y=y, weights=weights)
+    # Rows of weight 0 change nothing, and let tables of similar length share compiled programs.
+    n_rows = placement.padded_length(X, task.n_shards, plain)
     n_threads = memory.threads_that_fit(learner, n_rows // task.n_shards, task, plain)
-    table = (X, y, weights)
-    if isinstance(task, MeshTask):
-        table = sharding.split_rows(table, n_rows, task.mesh, task.by_row, plain)
+    table = placement.lay_out((X, y, weights), n_rows, mesh, task.row_axis, plain)
     if not plain:
-        return _fit_staged(learner, key, table, task).replace(signature=signature), None
-    with (
-        tracing.plain_call(),
-        threads.thread_limit(n_threads),
-        threads.guard_threads(learner),
-    ):
-        if isinstance(task, MeshTask):
-            model = _fit_on_mesh(learner, key, table, task, Progress(progress))
-        else:
-            model = _fit_plain(learner, key, table, task, Progress(progress))
+        model, _ = programs.call(_fit_in_one_program, task, (learner, key, task, resume), table)
+        return model.replace(signature=signature), None
+    with tracing.plain_call(), threads.thread_limit(n_threads), threads.guard_threads(learner):
+        learner, key, resume = placement.local((learner, key, resume))
+        model = _fit_in_stages(learner, key, table, task, resume, progress)
     return check(model).replace(signature=signature), model.caveat()
 
 
-def _read(
-    learner: Learner,
-    X: Any,
-    y: Any,
-    weights: Any,
-    n_classes: int | None,
-    categorical: inputs.Categorical,
-    plain: bool,
-) -> tuple[Any, Any, Any, Task]:
-    """Check shapes and types, and work out the static facts of the fit."""
-    given, X = X, inputs.table(X)
-    y = inputs.per_row("y", y, len(X))
-    live: Any = slice(None)
-    if weights is None:
-        weights = (np if plain else jnp).broadcast_to(np.int32(1), (len(X),))
-    else:
-        weights = inputs.per_row("weights", weights, len(X))
-        if not (is_traced(weights) or sharding.is_split(weights)):
-            weights = np.asarray(weights)
-        weights = precision.row_weights(weights, learner.ignores_weight_scale)
-        if plain and all(map(sharding.is_split, (X, y, weights))):
-            live = weights > 0
-        elif not is_traced(weights):
-            live = sharding.to_host(weights) > 0
-    if not learner.regression:
-        n_classes = inputs.class_count(*sharding.live_extremes(y, live), n_classes)
-        y = precision.floats(y)
-    elif n_classes is None:
-        y = precision.narrowed("y", y, live)
-    else:
-        raise ValueError("n_classes does not apply to regression; leave it out")
-    codes = (X, live) if categorical is None else sharding.live_extremes(X, live)
-    columns, n_levels = inputs.categories(categorical, *codes)
-    if columns and not learner.accepts_categorical:
-        raise ValueError("this learner takes no categorical columns; one-hot encode them")
-    task = Task(X.shape[1], n_classes, columns, n_levels)
-    precision.check_frame(given, X, live)
-    return precision.narrowed("X", X, live), y, weights, task
+@jax.jit
+def _fit_in_one_program(shared: tuple[Any, Array, Task, Any], table: Any) -> tuple[Model, None]:
+    learner, key, task, resume = shared
+    status, data = _prepare((learner, key, task), table)
+    model = learner.fit(*data) if resume is None else steps.in_one_program(learner, data, resume)
+    return _stamp(model, status), None
 
 
-def _fit_plain(learner: Learner, key: Array, table: Any, task: Task, progress: Progress) -> Model:
-    learner, key, table = sharding.local((learner, key, table))
-    # Rows of weight 0 change nothing, and let tables of similar length share compiled programs.
-    X, y, weights = map(blocks.pad_to_size_class, table)
-    status, X, y, weights = _admit(learner, jax.device_put(X), y, weights, task)
-    raise_for(status)
-    features = learner.prepare(X, weights, task)
-    return _stamp(learner.fit_plain(key, features, y, weights, task, progress), status)
-
-
-def _fit_on_mesh(
-    learner: Learner, key: Array, table: Any, task: MeshTask, progress: Progress
+def _fit_in_stages(
+    learner: Learner, key: Array, table: Any, task: Task, resume: Any, progress: bool | None
 ) -> Model:
-    """Fit in stages, and return a model that is no longer on the mesh."""
-    specs = (WHOLE, task.by_row)
-    status, stowed = sharding.run(_prepare_own, task.mesh, specs, specs, (learner, task), table)
+    """Stop at a bad value, work on every core, and return a compact model that is on no mesh."""
+    status, data = programs.call(_prepare, task, (learner, key, task), table)
     raise_for(status)
-    if isinstance(learner, Bagging):
-        model = learner.fit_on_mesh(key, stowed, task, progress)
+    if isinstance(learner, Stepwise):
+        n_rows = len(table[0]) // task.n_shards
+        model = steps.in_blocks(learner, data, n_rows, task, resume, progress)
     else:
-        model = sharding.run(_fit_own, task.mesh, specs, WHOLE, (learner, task, key), stowed)
-        model = jax.device_put(stacks.to_host(model))
-    return _stamp(model, jax.device_put(np.asarray(status)))
+        # Ctrl-C ends this wait, and not the one inside a conversion to NumPy.
+        model, _ = jax.block_until_ready(programs.call(_fit_whole, task, learner, data))
+        on_mesh = meshes.mesh_in(task) is not None
+        model = jax.device_put(stacks.compacted(model)) if on_mesh else learner.retry(model, data)
+    return _stamp(model, jax.device_put(np.int32(0)))
 
 
-def _prepare_own(settled: tuple[Learner, Task], table: tuple[Array, Array, Array]) -> Any:
-    learner, task = settled
-    status, X, y, weights = _admit(learner, *table, task)
-    return status, sharding.stow((learner.prepare(X, weights, task), y, weights))
-
-
-def _fit_own(settled: tuple[Learner, Task, Array], stowed: Any) -> Model:
-    learner, task, key = settled
-    features, y, weights = sharding.unstow(stowed)
-    return learner.fit(key, features, y, weights, task)
-
-
-def _fit_staged(learner: Learner, key: Array, table: Any, task: Task) -> Model:
-    """Add the whole fit to the caller's trace."""
-    if not isinstance(task, MeshTask):
-        return _fit_traced(learner, key, *table, task)
-    specs = (WHOLE, WHOLE, *[task.by_row] * 3, WHOLE)
-    return sharding.run(_fit_traced, task.mesh, specs, WHOLE, learner, key, *table, task)
+def _prepare(shared: tuple[Learner, Array, Task], table: Any) -> tuple[Array, Data]:
+    learner, key, task = shared
+    X = jax.device_put(table[0])
+    status, finite, y, weights = screen(learner, X, *table[1:], task)
+    raise_for(status)
+    features = learner.prepare(X if finite is None else finite, weights, task)
+    return status, Data(key, features, y, weights, task)
 
 
 @jax.jit
-def _fit_traced(
-    learner: Learner, key: Array, X: Array, y: Array, weights: Array, task: Task
-) -> Model:
-    status, X, y, weights = _admit(learner, X, y, weights, task)
-    features = learner.prepare(X, weights, task)
-    return _stamp(learner.fit(key, features, y, weights, task), status)
+def _fit_whole(learner: Learner, data: Data) -> tuple[Model, None]:
+    return learner.fit(*data), None
 
 
 def _stamp(model: Model, status: Array) -> Model:
-    """Give a model the status of its data or, if that is sound, of the fits inside it."""
-    inner = stacks.recorded_fault(model)
-    return model.replace(status=status if inner is None else jnp.where(status == 0, inner, status))
+    """Give a model the status of its data or, if that is sound, of a fit inside it."""
+    for inner in _statuses(model):
+        status = jnp.where(status == 0, inner.max(), status)
+    return model.replace(status=status)
 
 
-def _admit(
-    learner: Learner, X: Array, y: Array, weights: Array, task: Task
-) -> tuple[Array, Array, Array, Array]:
-    """Find bad values, and replace them with harmless ones."""
-    status, finite, y, weights = _screen(learner, X, y, weights, task)
-    return status, X if finite is None else finite, y, weights
-
-
-@jax.jit
-def _screen(
-    learner: Learner, X: Array, y: Array, weights: Array, task: Task
-) -> tuple[Array, Array | None, Array, Array]:
-    finite = None  # Returning an unchanged X would copy it.
-    sound = jnp.isfinite(weights) & (weights >= 0)
-    weights = jnp.where(sound, weights, 0)
-    live = weights > 0
-
-    def anywhere(flags: Array) -> Array:
-        return task.total(jnp.any(flags, axis=0).astype(jnp.int32)) > 0
-
-    found = {Fault.WEIGHTS: anywhere(~sound), Fault.NO_WEIGHT: ~anywhere(live)}
-    usable = inputs.usable_targets(y, task.n_classes)
-    found[Fault.TARGETS if learner.regression else Fault.LABELS] = anywhere(live & ~usable)
-    y = jnp.where(usable, y, 0).astype(y.dtype if learner.regression else jnp.int32)
-    if not learner.accepts_missing:
-        found[Fault.NOT_FINITE] = anywhere(live[:, None] & ~jnp.isfinite(X))
-        finite = jnp.where(jnp.isfinite(X), X, 0)
-    if task.categorical:
-        listed = np.isin(np.arange(task.n_features), task.categorical)
-        no_code = (task.n_levels <= X) | (jnp.floor(X) < X)
-        found[Fault.CATEGORY] = anywhere(live[:, None] & no_code) & listed
-    found = either(found, learner.faults(task.total(jnp.sum(live, dtype=jnp.int32))))
-    return first_fault(found), finite, y, weights
+def _statuses(model: Model) -> list[Array]:
+    parts = [part for part in vars(model).values() if isinstance(part, Model)]
+    own = [] if model.status is None else [model.status]
+    return own + [status for part in parts for status in _statuses(part)]

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from jax.sharding import AxisType, PartitionSpec
+from jax.sharding import AxisType
 
 from jaxens.core.arrays import is_traced
 from jaxens.core.protocol import Learner, Task
@@ -22,16 +22,6 @@ class MeshTask(Task):
         """The number of devices that share the rows."""
         return self.mesh.shape.get(ROWS, 1)
 
-    @property
-    def by_row(self) -> PartitionSpec:
-        """The layout of an array whose leading axis is the rows."""
-        return PartitionSpec(self.row_axis)
-
-    @property
-    def by_member(self) -> PartitionSpec:
-        """The layout of an array whose leading axis is the members."""
-        return PartitionSpec(self.member_axis)
-
 
 def spread(task: Task, learner: Learner, mesh: AnyMesh) -> MeshTask:
     """Return the task of the same fit on a mesh."""
@@ -46,9 +36,15 @@ def spread(task: Task, learner: Learner, mesh: AnyMesh) -> MeshTask:
     return MeshTask(**vars(task.replace(row_axis=rows, member_axis=members)), mesh=mesh)
 
 
-def n_groups(task: Task) -> int:
-    """Return the number of devices that share the members."""
-    return task.mesh.shape[MEMBERS] if isinstance(task, MeshTask) and task.member_axis else 1
+def mesh_in(task: Task) -> AnyMesh | None:
+    """Return the mesh that a task is spread over, if any."""
+    return task.mesh if isinstance(task, MeshTask) else None
+
+
+def axis_size(task: Task, axis: str | None) -> int:
+    """Count the devices along an axis of a task's mesh."""
+    mesh = mesh_in(task)
+    return 1 if mesh is None or axis is None else mesh.shape[axis]
 
 
 def _check_axes(mesh: Any) -> None:
@@ -80,6 +76,6 @@ def mesh_for_rows(X: Any, mesh: Any = None) -> AnyMesh | None:
     """Return the mesh to answer the rows of X on: the one given, or else its own."""
     if mesh is not None:
         _check_axes(mesh)
-    if X.ndim == 1 or not isinstance(X.shape[0], int) or not X.shape[0]:
+    if X.ndim == 1 or not isinstance(X.size, int) or not X.size:
         return None  # There is one row, an exported batch of any size, or nothing to share.
     return mesh_of(X) if mesh is None else mesh

@@ -11,7 +11,7 @@ from jax.experimental import multihost_utils
 from jax.sharding import AbstractMesh, AxisType, Mesh, NamedSharding, PartitionSpec
 
 from jaxens.core import inputs, precision
-from jaxens.core.arrays import is_key, is_traced, through_key_data
+from jaxens.core.arrays import is_traced, through_key_data
 from jaxens.run import blocks, tracing
 
 AnyMesh = Mesh | AbstractMesh
@@ -44,11 +44,12 @@ def place(mesh: AnyMesh, spec: PartitionSpec, array: Any) -> Any:
     on_mesh = isinstance(array, Array) and array.sharding.device_set == sharding.device_set
     if on_mesh or sharding.is_fully_addressable:
         return jax.device_put(array, sharding)
-    if is_key(array):
-        words = jax.device_put(np.asarray(jax.random.key_data(array)), sharding)
-        return jax.random.wrap_key_data(words, impl=jax.random.key_impl(array))
-    on_host = np.asarray(array)
-    return jax.make_array_from_callback(on_host.shape, sharding, on_host.__getitem__)
+
+    def from_host(array: Any) -> Array:
+        on_host = np.asarray(array)
+        return jax.make_array_from_callback(on_host.shape, sharding, on_host.__getitem__)
+
+    return through_key_data(from_host)(array)
 
 
 def padded_length(array: Any, n_shards: int, plain: bool) -> int:
@@ -59,11 +60,18 @@ def padded_length(array: Any, n_shards: int, plain: bool) -> int:
     return -(-n_rows // n_shards) * n_shards
 
 
-def split_rows(tables: Any, n_rows: int, mesh: AnyMesh, spec: PartitionSpec, plain: bool) -> Any:
-    """Pad arrays with rows of zeros and, in a plain call, give each device its own."""
-    if plain:
-        return tuple(_deal(table, n_rows, NamedSharding(mesh, spec)) for table in tables)
-    return tuple(blocks.pad_rows(table, n_rows) for table in tables)
+def lay_out(tables: Any, n_rows: int, mesh: AnyMesh | None, axes: Any, plain: bool) -> Any:
+    """Pad arrays with rows of zeros and, in a plain call, give each device its own rows."""
+    if plain and mesh is not None:
+        return tuple(_deal(t, n_rows, NamedSharding(mesh, PartitionSpec(axes))) for t in tables)
+    return tuple(blocks.pad_rows(table, n_rows) for table in (local(tables) if plain else tables))
+
+
+def first_rows(array: Any, n_rows: int) -> Array:
+    """Undo the padding: on the host if the values are known, so that nothing compiles."""
+    if len(array) == n_rows:
+        return array
+    return array[:n_rows] if is_traced(array) else jax.device_put(np.asarray(array)[:n_rows])
 
 
 def _deal(array: Any, n_rows: int, sharding: NamedSharding) -> Array:
@@ -90,13 +98,12 @@ def to_host(arrays: Any) -> Any:
 
 def local(arrays: Any) -> Any:
     """Stand this process's first copy in for each concrete array that every device has."""
-
-    def is_copied(array: Any) -> bool:
-        return isinstance(array, Array) and layout_of(array) is not None and not is_split(array)
-
-    if not any(map(is_copied, jax.tree.leaves(arrays))):
+    leaves = jax.tree.leaves(arrays)
+    if not any(isinstance(getattr(leaf, "sharding", None), NamedSharding) for leaf in leaves):
         return arrays
-    return jax.tree.map(lambda a: a.addressable_data(0) if is_copied(a) else a, arrays)
+    return jax.tree.map(
+        lambda a: a.addressable_data(0) if layout_of(a) and not is_split(a) else a, arrays
+    )
 
 
 def check_same_on_every_process(mesh: AnyMesh, **arrays: Any) -> None:
@@ -120,7 +127,7 @@ def check_same_on_every_process(mesh: AnyMesh, **arrays: Any) -> None:
 
 def live_extremes(array: Any, live: Any) -> tuple[Any, Any]:
     """Return a table and its live rows, or, if either is split, only each column's finite ends."""
-    if not (is_split(array) or is_split(live)) or tracing.is_staging(array):
+    if not (is_split(array) or is_split(live)) or not tracing.is_plain(array):
         return array, live
     arrays = (array, True if isinstance(live, slice) else live)
     ends = np.asarray(_extremes(*(a if is_split(a) else np.asarray(a) for a in arrays)))

@@ -1,8 +1,9 @@
 """Applying a model to rows."""
 
 import functools
+import math
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -12,59 +13,57 @@ from jax.sharding import Mesh
 from jax.typing import ArrayLike
 
 from jaxens.core import inputs, precision
-from jaxens.core.protocol import Model, likeliest
-from jaxens.core.records import Record, static
-from jaxens.core.status import COLUMN_SHIFT, Fault, blank_unless, check, raise_for
-from jaxens.run import blocks, sharding, threads, tracing
+from jaxens.core.protocol import Model, Signature
+from jaxens.core.status import COLUMN_SHIFT, Fault, blank_unless, ok, raise_for
+from jaxens.core.targets import Classes, Target
+from jaxens.run import blocks, meshes, placement, programs, threads, tracing
 
 ROWS_PER_CALL = 2**14
+ROWS_FOR_ONE_THREAD = 512
+UNFITTED = Signature(0, 0, Classes(None), False, False)  # for a model that `fit` did not make
 
-# Maps a model and (n, p) rows to a result whose leading axis is the rows.
-RowFunction = Callable[[Any, Array], Array]
+# Maps a model, its target and (n, p) rows to a result whose leading axis is the rows.
+RowFunction = Callable[[Any, Target, Array], Array]
 
 
-def predict_proba(model: Any, X: ArrayLike, *, mesh: Mesh | None = None) -> Array:
-    """Return (n, K) class probabilities for (n, p) rows, or (K,) for one row of shape (p,).
+def predict_proba(model: Model, X: ArrayLike, *, mesh: Mesh | None = None) -> Array:
+    """Return (..., K) class probabilities for rows of shape (..., p), such as (n, p) or (p,).
 
     Under a trace, a row that the model cannot take, and every row of a failed model, gives NaN.
     Rows are shared out over `mesh`, or answered where they lie if X is split over one.
+
+    Examples:
+        >>> je.predict_proba(forest, X.reshape(8, 16, 4)).shape
+        (8, 16, 3)
     """
-    if is_regression(model):
-        raise ValueError("a regression model has no probabilities; use predict")
-    return apply(_outputs, model, X, mesh=mesh)
+    return apply(_outputs, classifier(model, "predict"), X, mesh=mesh)
 
 
-def predict(model: Any, X: ArrayLike, *, mesh: Mesh | None = None) -> Array:
+def predict(model: Model, X: ArrayLike, *, mesh: Mesh | None = None) -> Array:
     """Return the likeliest class of each row, the lowest in a tie, or the value in regression.
 
-    Where `predict_proba` gives NaN, the label is -1. `mesh` is as it is there.
+    Where `predict_proba` gives NaN, the label is -1. X and `mesh` are as they are there.
+
+    Examples:
+        >>> bool(jnp.mean(je.predict(forest, X) == y) > 0.9)
+        True
     """
-    return apply(_values if is_regression(model) else _labels, model, X, mesh=mesh)
+    return apply(_predictions, model, X, mesh=mesh)
 
 
-def is_regression(model: Any) -> bool:
-    """Tell whether a model predicts real values."""
-    signature = getattr(model, "signature", None)
-    return signature is not None and signature.regression
-
-
-def _outputs(model: Model, X: Array) -> Array:
+def _outputs(model: Model, target: Target, X: Array) -> Array:
     return model.outputs(X)
 
 
-def _values(model: Model, X: Array) -> Array:
-    return model.outputs(X)[:, 0]
-
-
-def _labels(model: Model, X: Array) -> Array:
-    return likeliest(model.outputs(X))
+def _predictions(model: Model, target: Target, X: Array) -> Array:
+    return target.predict(model.outputs(X))
 
 
 def one_model(model: Any) -> Any:
     """Return a model, after checking that it is a single one, and that this process can use it."""
-    if not hasattr(model, "outputs"):
+    if not isinstance(model, Model):
         raise TypeError(f"expected a model from jaxens.fit, not a {type(model).__name__}")
-    if getattr(getattr(model, "status", None), "ndim", 0):
+    if model.status is not None and model.status.ndim:
         raise ValueError(
             "this is a stack of models; map over it with jax.vmap, or pick one with "
             "jax.tree.map(lambda leaf: leaf[0], stack)"
@@ -73,19 +72,26 @@ def one_model(model: Any) -> Any:
     return model
 
 
-def read_rows(model: Any, X: Any) -> Any:
+def signature_of(model: Model) -> Signature:
+    """Return what one model may be asked."""
+    return one_model(model).signature or UNFITTED
+
+
+def classifier(model: Model, instead: str) -> Any:
+    """Return a model, after checking that its outputs are probabilities."""
+    if not isinstance(signature_of(model).target, Classes):
+        raise ValueError(f"a regression model has no probabilities; use {instead}")
+    return model
+
+
+def read_rows(model: Model, X: Any) -> Any:
     """Return X in the working precision, after checking that it suits the model."""
-    signature = getattr(one_model(model), "signature", None)
+    signature = signature_of(model)
     names, X = inputs.column_names(X), precision.floats(inputs.numbers("X", X))
-    width = signature.n_features if signature else getattr(model, "n_features", None)
-    if X.ndim not in (1, 2) or width not in (None, X.shape[-1]):
-        raise ValueError(
-            f"the model was fitted on {width} columns, so X must have shape (rows, {width}) or "
-            f"({width},), not {X.shape}"
-        )
-    if signature and signature.float64 and not jax.enable_x64.value:
+    inputs.require_width(X, signature.n_features or (X.shape or (1,))[-1])
+    if signature.float64 and not jax.enable_x64.value:
         raise ValueError("the model was fitted in float64; turn on jax_enable_x64 to use it")
-    if signature and signature.names and names and names != signature.names:
+    if signature.names and names and names != signature.names:
         found, wanted = next(p for p in zip(names, signature.names, strict=True) if p[0] != p[1])
         raise ValueError(
             f"X has the column {found!r} where the fit had {wanted!r}; they must be the same and "
@@ -94,104 +100,90 @@ def read_rows(model: Any, X: Any) -> Any:
     return X
 
 
-def accepts_missing(model: Any) -> bool:
-    """Tell whether a model takes NaN and infinities."""
-    signature = getattr(model, "signature", None)
-    return signature is not None and signature.accepts_missing
+@jax.tree_util.register_static
+class _Query(NamedTuple):
+    function: RowFunction
+    target: Target
+    blanks_missing: bool
+    row_axis: int
 
 
 def apply(function: RowFunction, model: Any, X: Any, row_axis: int = 0, mesh: Any = None) -> Array:
-    """Check X, run a function on its rows, and blank or refuse what cannot be answered."""
-    X = read_rows(model, X)
-    finite_only = not accepts_missing(model)
-    if isinstance(model, Model):
-        model = model.for_prediction()
-    if mesh is None and _is_one_row_off_any_mesh(model, X):
-        # Asking first whether there is a trace would take longer than the answer does.
-        result = _apply_traced(function, finite_only, row_axis, model, X)
-        if not isinstance(result, jax.core.Tracer):
-            _refuse_bad_values(model, X, finite_only)
-        return result
-    plain = not tracing.is_staging((model, X))
+    """Check X, run a function on its rows, and blank or refuse what cannot be answered.
+
+    The result has the leading axes of X, from `row_axis` on.
+    """
+    X, signature = read_rows(model, X), model.signature or UNFITTED
+    model, plain = model.for_prediction(), tracing.is_plain((model, X))
     if plain:
-        _refuse_bad_values(model, X, finite_only)
-    if (mesh := sharding.mesh_for_rows(X, mesh)) is not None:
-        question = _Question(function, finite_only, model)
-        return jnp.moveaxis(sharding.map_rows(_answer_own, mesh, question, X), 0, row_axis)
+        _refuse_bad_values(model, X, signature.accepts_missing)
+    query = _Query(function, signature.target, not (plain or signature.accepts_missing), row_axis)
+    if (mesh := meshes.mesh_for_rows(X, mesh)) is not None:
+        shared = (query._replace(row_axis=0), model)
+        result = programs.map_rows(_answer_own, mesh, shared, X.reshape(-1, X.shape[-1]))
+        return _with_batch_axes(jnp.moveaxis(result, 0, row_axis), X, row_axis)
     if not plain:
-        return _apply_traced(function, finite_only, row_axis, model, X)
+        return _answer(query, model, X)
     with tracing.plain_call():
-        model, X = sharding.local((model, X))
-        compiled = functools.partial(_apply_traced, function, False, row_axis, model)
-        if X.ndim == 1 or len(X) <= 1:
-            return compiled(X)
-        with threads.guard_threads(model):
-            return _apply_on_threads(compiled, np.asarray(X), row_axis)
+        return _answer_on_threads(query, placement.local(model), np.asarray(X))
 
 
-def _is_one_row_off_any_mesh(model: Any, X: Any) -> bool:
-    layout = getattr(getattr(model, "status", None), "sharding", None)
-    return (
-        isinstance(X, np.ndarray)
-        and X.size == X.shape[-1]
-        and layout is not None
-        and not isinstance(layout, jax.NamedSharding)
-        and jax.sharding.get_abstract_mesh().empty
-    )
-
-
-def _refuse_bad_values(model: Any, X: Any, finite_only: bool) -> None:
-    check(model)
-    isfinite = jnp.isfinite if finite_only and sharding.is_split(X) else np.isfinite
-    if finite_only and not isfinite(X).all():
-        column = np.argmin(np.asarray(isfinite(X).all(axis=tuple(range(X.ndim - 1)))))
+def _refuse_bad_values(model: Model, X: Any, accepts_missing: bool) -> None:
+    raise_for(model.status)
+    split = placement.is_split(X)
+    if not accepts_missing and not (finite := (jnp if split else np).isfinite(X)).all():
+        column = np.argmin(np.asarray(finite.all(axis=tuple(range(X.ndim - 1)))))
         raise_for((column << COLUMN_SHIFT) + Fault.NOT_FINITE)
-    if isinstance(model, Model) and not sharding.is_split(X):
+    if not split:
         model.check_rows(X)
 
 
-class _Question(Record):
-    function: RowFunction = static()
-    finite_only: bool = static()
-    model: Any
+@jax.jit
+def _answer(query: _Query, model: Model, X: Array) -> Array:
+    """Answer any rows in one program. Every other way to answer them calls this one."""
+    rows = X.reshape(math.prod(X.shape[:-1]), X.shape[-1])
+    answer = functools.partial(query.function, model, query.target)
+    # An exported batch size is symbolic, so it has no blocks.
+    has_size = isinstance(rows.shape[0], int)
+    result = blocks.map_blocks(answer, rows, ROWS_PER_CALL) if has_size else answer(rows)
+    valid = (
+        jnp.isfinite(rows).all(axis=1) if query.blanks_missing else jnp.ones(rows.shape[:1], bool)
+    )
+    result = blank_unless(jnp.expand_dims(valid & ok(model), range(1, result.ndim)), result)
+    return _with_batch_axes(jnp.moveaxis(result, 0, query.row_axis), X, query.row_axis)
 
 
-def _answer_own(layout: sharding.RowLayout, question: _Question, X: Array) -> Array:
+def _with_batch_axes(result: Any, X: Any, axis: int) -> Any:
+    return result.reshape(result.shape[:axis] + X.shape[:-1] + result.shape[axis + 1 :])
+
+
+def _answer_own(layout: programs.RowLayout, shared: tuple[_Query, Model], X: Array) -> Array:
     """Answer one device's rows, together with the devices that have the same ones."""
-    own = X
-    if layout.spare:
-        own = X.at[sharding.own_share(len(X), layout.spare)].get(mode="clip")
-    result = _apply_traced(question.function, question.finite_only, 0, question.model, own)
-    return sharding.gather(result, layout.spare, len(X))
+    own = X.at[programs.own_share(len(X), layout.spare)].get(mode="clip") if layout.spare else X
+    return programs.gather(_answer(*shared, own), layout.spare, len(X))
 
 
-def _apply_on_threads(compiled: Callable[[Any], Array], X: np.ndarray, row_axis: int) -> Array:
-    n_threads = threads.thread_count() if len(X) > 512 else 1
-    n_calls = n_threads * -(-len(X) // (n_threads * ROWS_PER_CALL))
-    size = blocks.size_class(max(8, -(-len(X) // n_calls)))
+def _answer_on_threads(query: _Query, model: Model, X: np.ndarray) -> Array:
+    """Cut the rows into parts of one size class, a few for each core."""
+    n_rows = X.size // X.shape[-1]
+    n_threads = threads.thread_count() if n_rows > ROWS_FOR_ONE_THREAD else 1
+    n_parts = blocks.even_parts(max(n_rows, 1), ROWS_PER_CALL, n_threads)
+    size = blocks.size_class(max(8, -(-n_rows // n_parts))) if n_rows > 1 else n_rows
+    if size == n_rows and X.ndim <= 2:  # There is nothing to pad, cut or join.
+        return _answer(query, model, X)
+    rows = X.reshape(n_rows, X.shape[-1])
 
     def answer(start: int) -> np.ndarray:
-        rows = X[start : start + size]
-        result = np.asarray(compiled(blocks.pad_rows(rows, size)))
-        return result[(slice(None),) * row_axis + (slice(len(rows)),)]
+        part = rows[start : start + size]
+        result = np.asarray(_answer(query, model, blocks.pad_rows(part, size)))
+        return result[(slice(None),) * query.row_axis + (slice(len(part)),)]
 
-    starts = range(0, len(X), size)
-    parts = [answer(0)] if len(starts) == 1 else list(threads.map_threads(answer, starts))
-    return jax.device_put(np.concatenate(parts, axis=row_axis))
-
-
-@functools.partial(jax.jit, static_argnums=(0, 1, 2))
-def _apply_traced(
-    function: RowFunction, finite_only: bool, row_axis: int, model: Any, X: Array
-) -> Array:
-    if X.ndim == 1:
-        return _apply_traced(function, finite_only, 0, model, X[None])[0]
-    if isinstance(X.shape[0], int):
-        result = blocks.map_blocks(functools.partial(function, model), X, ROWS_PER_CALL)
-    else:
-        result = function(model, X)  # An exported batch size is symbolic, so it has no blocks.
-    valid = jnp.isfinite(X).all(axis=1) if finite_only else jnp.ones(X.shape[:1], bool)
-    if getattr(model, "status", None) is not None:
-        valid &= model.status == 0
-    result = blank_unless(jnp.expand_dims(valid, range(1, result.ndim)), result)
-    return jnp.moveaxis(result, 0, row_axis)
+    with threads.guard_threads(model):
+        parts = (
+            list(threads.map_threads(answer, range(0, n_rows, size)))
+            if n_parts > 1
+            else [answer(0)]
+        )
+    return jax.device_put(
+        _with_batch_axes(np.concatenate(parts, query.row_axis), X, query.row_axis)
+    )

@@ -1,4 +1,8 @@
-"""Running one function on every device of a mesh."""
+"""Running one function on every device of a mesh.
+
+The functions that run there are the ones that run on one device. They see their own rows, and
+meet the other devices only through `Task` and `gather`.
+"""
 
 import functools
 import math
@@ -10,62 +14,87 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 from jax.sharding import AxisType, PartitionSpec
+from jax.tree_util import Partial
 
-from jaxens.core.arrays import iota
+from jaxens.core.arrays import iota, through_key_data
+from jaxens.core.protocol import Task
 from jaxens.core.records import Record, static
-from jaxens.run import tracing
-from jaxens.run.meshes import ROWS
-from jaxens.run.placement import AnyMesh, layout_of, padded_length, place, retype, split_rows
+from jaxens.run import placement, tracing
+from jaxens.run.meshes import ROWS, mesh_in
+from jaxens.run.placement import AnyMesh
 
 WHOLE = PartitionSpec()  # Every device has all of it.
 
 Axes = tuple[str, ...]
 
 
-def run(
-    function: Callable[..., Any],
-    mesh: AnyMesh,
-    in_specs: tuple[PartitionSpec, ...],
-    out_specs: Any,
-    *arguments: Any,
-) -> Any:
-    """Call a function on every device, as one compiled program.
+class PerDevice(Record):
+    """Arrays of any layout that devices keep between programs, along a new leading axis."""
+
+    arrays: Any
+
+
+def call(function: Any, task: Task, shared: Any, own: Any, split_over: str | None = None) -> Any:
+    """Call `function(shared, own)` on each device of a task. It gives a result, and what to keep.
 
     Args:
         function: A function of one device's arguments. It is the key of the compilation cache.
-        mesh: The devices.
-        in_specs: For each argument, `WHOLE` or the axes that its leading axis is split over.
-        out_specs: The same for the results.
-        *arguments: Pytrees, which are moved to where `in_specs` wants them.
+        task: Says which devices there are.
+        shared: A pytree that every device gets whole.
+        own: A pytree of tables whose rows are split, and of what earlier calls kept.
+        split_over: The axis along which devices have different parts of the result, if any.
     """
-    compiled = functools.partial(_mapped, function, mesh, in_specs, out_specs)
-    if tracing.is_staging(arguments):
-        return compiled(*arguments)
+    if (mesh := mesh_in(task)) is None:
+        return function(shared, own)
+    by_row = PartitionSpec(task.row_axis)
+    results = (PartitionSpec(split_over) if split_over else WHOLE, by_row)
+    return _run(_keeping, mesh, by_row, results, (Partial(function), shared), own)
+
+
+def _keeping(call: Any, own: Any) -> tuple[Any, PerDevice]:
+    function, shared = call
+    result, kept = function(shared, _unwrap(lambda array: array[0], own))
+    return result, PerDevice(jax.tree.map(lambda array: jnp.expand_dims(array, 0), kept))
+
+
+def first_copy(kept: Any) -> Any:
+    """Return, on no mesh, what this process's first device kept."""
+    fetch = through_key_data(lambda array: np.asarray(array.addressable_data(0))[0])
+    return _unwrap(lambda array: jax.device_put(fetch(array)), kept)
+
+
+def _unwrap(pick: Callable[[Any], Any], tree: Any) -> Any:
+    def is_kept(node: Any) -> bool:
+        return isinstance(node, PerDevice)
+
+    return jax.tree.map(
+        lambda n: jax.tree.map(pick, n.arrays) if is_kept(n) else n, tree, is_leaf=is_kept
+    )
+
+
+def _run(function: Any, mesh: AnyMesh, by_row: PartitionSpec, results: Any, *arguments: Any) -> Any:
+    """Run `function(shared, own)` as one program, after moving those to where it wants them."""
+    if not tracing.is_plain(arguments):
+        return _mapped(function, mesh, by_row, results, *arguments)
     with tracing.plain_call():
-        return compiled(*_each(functools.partial(place, mesh), in_specs, arguments))
+        return _mapped(
+            function, mesh, by_row, results, *_move(placement.place, mesh, by_row, *arguments)
+        )
 
 
 @functools.partial(jax.jit, static_argnums=(0, 1, 2, 3))
-def _mapped(function: Any, mesh: AnyMesh, in_specs: Any, out_specs: Any, *arguments: Any) -> Any:
+def _mapped(
+    function: Any, mesh: AnyMesh, by_row: PartitionSpec, results: Any, *arguments: Any
+) -> Any:
     mapped = jax.shard_map(
-        function, mesh=mesh, in_specs=in_specs, out_specs=out_specs, check_vma=False
+        function, mesh=mesh, in_specs=(WHOLE, by_row), out_specs=results, check_vma=False
     )
-    return mapped(*_each(functools.partial(retype, mesh), in_specs, arguments))
+    return mapped(*_move(placement.retype, mesh, by_row, *arguments))
 
 
-def _each(move: Callable[[PartitionSpec, Any], Any], specs: Any, arguments: Any) -> list[Any]:
-    pairs = zip(specs, arguments, strict=True)
-    return [jax.tree.map(functools.partial(move, spec), argument) for spec, argument in pairs]
-
-
-def stow(arrays: Any) -> Any:
-    """Add a leading axis to split, so that a device keeps arrays of any layout between programs."""
-    return jax.tree.map(lambda array: jnp.expand_dims(array, 0), arrays)
-
-
-def unstow(arrays: Any) -> Any:
-    """Undo `stow`."""
-    return jax.tree.map(lambda array: array[0], arrays)
+def _move(move: Any, mesh: AnyMesh, by_row: PartitionSpec, shared: Any, own: Any) -> list[Any]:
+    pairs = ((WHOLE, shared), (by_row, own))
+    return [jax.tree.map(functools.partial(move, mesh, spec), tree) for spec, tree in pairs]
 
 
 def own_share(count: int, axes: str | Axes | None) -> Array:
@@ -97,40 +126,35 @@ class RowLayout(Record):
     gathered: bool = static()
 
 
-def map_rows(function: Callable[..., Array], mesh: AnyMesh, shared: Any, *tables: Any) -> Array:
+def map_rows(function: Callable[..., Any], mesh: AnyMesh, shared: Any, *tables: Any) -> Any:
     """Apply `function(layout, shared, *rows)` to each device's rows of some tables.
 
-    The result has an entry for each row, and lies where the rows of the first table do.
+    Each array of the result has an entry for each row, and lies where the first table's rows do.
     """
-    X, plain = tables[0], not tracing.is_staging((shared, tables))
+    X, plain = tables[0], tracing.is_plain((shared, tables))
     given = _row_axes(X, mesh)
     axes = given or tuple(sorted(mesh.axis_names, key=lambda axis: axis != ROWS))
-    n_rows = padded_length(X, math.prod(mesh.shape[axis] for axis in axes), plain)
+    n_rows = placement.padded_length(X, math.prod(mesh.shape[axis] for axis in axes), plain)
     # Under a trace, Auto axes hide whether X is split, so its result is left split if it can be.
     gathered = not given and (plain or n_rows > len(X) or AxisType.Explicit in mesh.axis_types)
     layout = RowLayout(axes, tuple(a for a in mesh.axis_names if a not in axes), gathered)
-    by_row = PartitionSpec(axes)
-    result = run(
-        _map_own_rows,
-        mesh,
-        (WHOLE, by_row),
-        WHOLE if gathered else by_row,
-        (jax.tree_util.Partial(function), layout, shared),
-        split_rows(tables, n_rows, mesh, by_row, plain),
-    )
+    by_row, shared = PartitionSpec(axes), (Partial(function), layout, shared)
+    own = placement.lay_out(tables, n_rows, mesh, axes, plain)
+    result = _run(_map_own_rows, mesh, by_row, WHOLE if gathered else by_row, shared, own)
     if not gathered:
         return result
-    return jax.device_put(np.asarray(result)[: len(X)]) if plain else result[: len(X)]
+    result = placement.to_host(result) if plain else result
+    return jax.device_put(jax.tree.map(lambda array: array[: len(X)], result))
 
 
-def _map_own_rows(call: Any, tables: Any) -> Array:
+def _map_own_rows(call: Any, tables: Any) -> Any:
     function, layout, shared = call
     return gather(function(layout, shared, *tables), layout.axes if layout.gathered else None)
 
 
 def _row_axes(array: Any, mesh: AnyMesh) -> Axes:
     """Return the axes of a mesh that an array's rows are known to be split over."""
-    layout = layout_of(array)
+    layout = placement.layout_of(array)
     if layout is None or layout.mesh.shape_tuple != mesh.shape_tuple:
         return ()
     axes = (*layout.spec, None)[0] or ()

@@ -15,7 +15,7 @@ from jax import lax
 
 from jaxens.core.records import Record
 from jaxens.run import tuning
-from jaxens.run.tracing import is_staging
+from jaxens.run.tracing import is_plain
 
 Item = TypeVar("Item")
 
@@ -102,8 +102,15 @@ def map_parts(
     compiled: Callable[[Any], Result], indices: Sequence[int], inputs: Any
 ) -> list[Result]:
     """Call a compiled function on each index: on all cores, or in a loop if `inputs` are traced."""
-    array = np.array(indices, np.int32)
-    if not is_staging(inputs):
-        return list(map_threads(compiled, array))
-    stacked = lax.map(compiled, array)
-    return [jax.tree.map(operator.itemgetter(part), stacked) for part in range(len(array))]
+    if is_plain(inputs):
+        with guard_threads(inputs):
+            return list(map_threads(compiled, np.array(indices, np.int32)))
+    stacked = map_stacked(compiled, indices, inputs)
+    return [jax.tree.map(operator.itemgetter(part), stacked) for part in range(len(indices))]
+
+
+def map_stacked(compiled: Callable[[Any], Any], indices: Sequence[int], inputs: Any) -> Any:
+    """Do as `map_parts` does, and stack the results, which should be small."""
+    if is_plain(inputs):
+        return jax.tree.map(lambda *parts: np.stack(parts), *map_parts(compiled, indices, inputs))
+    return lax.map(compiled, np.array(indices, np.int32))

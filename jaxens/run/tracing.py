@@ -1,14 +1,17 @@
 """Telling a plain call from a traced one."""
 
 import contextlib
-from collections.abc import Iterator
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 from jax import Array
+from jax.extend.core import get_opaque_trace_state
 
 from jaxens.core.arrays import is_traced
+
+with jax.core.eval_context():
+    _NO_TRACE = get_opaque_trace_state()
 
 
 @jax.jit
@@ -16,13 +19,15 @@ def _probe() -> Array:
     return jnp.int32(0)
 
 
-def is_staging(values: Any) -> bool:
-    """Tell whether work on some values would be traced. A `jit` records even concrete ones."""
-    return is_traced(values) or isinstance(_probe(), jax.core.Tracer)
+def is_plain(values: Any) -> bool:
+    """Tell whether work on some values would be done now. A `jit` records even concrete ones."""
+    return get_opaque_trace_state() == _NO_TRACE or not is_traced((values, _probe()))
 
 
-@contextlib.contextmanager
-def plain_call() -> Iterator[None]:
+def plain_call() -> contextlib.ExitStack:
     """Work on concrete arrays, outside the caller's mesh and any `grad` or `vmap` around them."""
-    with jax.core.eval_context(), jax.set_mesh(None):
-        yield
+    stack = contextlib.ExitStack()
+    if get_opaque_trace_state() != _NO_TRACE or not jax.sharding.get_abstract_mesh().empty:
+        stack.enter_context(jax.core.eval_context())
+        stack.enter_context(jax.set_mesh(None))
+    return stack

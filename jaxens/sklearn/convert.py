@@ -11,9 +11,10 @@ from sklearn.base import is_regressor
 from sklearn.utils.validation import check_is_fitted
 
 from jaxens.core.protocol import Model, Signature
-from jaxens.ensembles import stacks
-from jaxens.ensembles.bagging import BaggingModel
+from jaxens.core.targets import Classes, Reals
+from jaxens.ensembles.model import EnsembleModel
 from jaxens.linear.model import CANCELS, LARGEST_TERM, SoftmaxModel
+from jaxens.run import stacks
 from jaxens.trees.model import TreeModel
 
 TREES = (tree.DecisionTreeClassifier, tree.DecisionTreeRegressor)  # An extra tree is one too.
@@ -50,11 +51,12 @@ def convert(estimator: Any) -> Model:
         model = _tree(estimator, dtype)
     else:
         blocks = [jax.tree.map(lambda a: a[None], _tree(t, dtype)) for t in estimator.estimators_]
-        model = BaggingModel(stacks.join(blocks, len(blocks)))
+        vote = "mean" if is_regressor(estimator) else "soft"
+        model = EnsembleModel(stacks.join(blocks, len(blocks)), vote=vote, method="bagging")
     signature = Signature(
         n_rows=0,
         n_features=int(estimator.n_features_in_),
-        regression=is_regressor(estimator),
+        target=Reals() if is_regressor(estimator) else Classes(len(estimator.classes_)),
         accepts_missing=not isinstance(estimator, LINEAR),
         float64=bool(dtype == np.float64),
         names=tuple(map(str, getattr(estimator, "feature_names_in_", ()))) or None,

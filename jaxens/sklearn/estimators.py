@@ -190,7 +190,7 @@ class AdaBoostClassifier(Classifier, _WithImportances):
         says = np.trim_zeros(self.estimator_weights_, "b")
         votes = np.zeros((len(rows), self.n_classes_))
         if not len(says):
-            yield votes + np.asarray(self.model_.class_shares)
+            yield votes + np.exp(np.asarray(self.model_.offset))
         for say, labels in zip(says, self._call(je.member_predictions, rows), strict=False):
             votes[np.arange(len(rows)), checked_labels(labels)] += say
             yield votes

@@ -14,8 +14,8 @@ import sklearn.tree
 
 import jaxens as je
 from jaxens.core import settings
-from jaxens.ensembles.wrapper import MAX_MEMBERS
-from jaxens.sklearn.variants import Balanced, Normalised, Pasting, Samme
+from jaxens.ensembles.base import MAX_MEMBERS
+from jaxens.sklearn.variants import Balanced, Normalised
 
 Parameters = dict[str, Any]
 
@@ -149,7 +149,7 @@ def _bagging(unused: Parameters, sample: Sample) -> je.Learner:
     n_drawn = settings.feature_count(_columns(amount, sample), sample.n_features)
     member = _member(unused, sample._replace(n_features=n_drawn), je.tree())
     bagged: Any = _bagged(member, unused, sample, max_features=amount)
-    return bagged if bagged.with_replacement else Pasting(**vars(bagged))
+    return bagged.replace(weighted_subsets=not bagged.with_replacement)
 
 
 def _adaboost(unused: Parameters, sample: Sample) -> je.Learner:
@@ -158,7 +158,8 @@ def _adaboost(unused: Parameters, sample: Sample) -> je.Learner:
     member = _member(unused, sample, je.stump())
     if translated and not member.ignores_weight_scale:
         member = Normalised(member)
-    return Samme(**vars(je.adaboost(member, count, learning_rate=unused.pop("learning_rate"))))
+    boosted = je.adaboost(member, count, learning_rate=unused.pop("learning_rate"))
+    return boosted.replace(perfect_weight=1.0)
 
 
 def _logistic(unused: Parameters, sample: Sample) -> je.Learner:

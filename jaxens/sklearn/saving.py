@@ -10,6 +10,7 @@ from sklearn.utils.validation import check_is_fitted
 import jaxens as je
 import jaxens.sklearn
 from jaxens.core.inputs import MAX_FEATURES
+from jaxens.core.targets import Reals
 from jaxens.io.consistency import check_model, require
 from jaxens.sklearn import cells
 from jaxens.sklearn.base import fitted_attributes
@@ -86,7 +87,7 @@ def unpack(packed: Any) -> BaseEstimator:
     model, regression = estimator.model_, is_regressor(estimator)
     width = check_model(model)
     require(np.ndim(model.status) == 0 and model.status == 0, "the estimator's model is not sound")
-    require(model.signature.regression == regression, "the model is for another task")
+    require((model.signature.target == Reals()) == regression, "the model is for another task")
     if not regression:
         labelled = estimator.classes_.ndim == 1 and width in (len(estimator.classes_), None)
         require(labelled, "the labels do not match the model's classes")

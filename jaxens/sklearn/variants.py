@@ -6,9 +6,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxens.core.protocol import Model, Task
-from jaxens.ensembles.adaboost import AdaBoost
-from jaxens.ensembles.bagging import Bagging
-from jaxens.ensembles.wrapper import Wrapper
+from jaxens.ensembles.base import Wrapper
 
 
 class Balanced(Wrapper):
@@ -28,17 +26,3 @@ class Normalised(Wrapper):
     def fit(self, key: Array, features: Any, y: Array, weights: Array, task: Task) -> Model:
         """Fit the member on shares of the total weight."""
         return self.learner.fit(key, features, y, weights / task.total(weights.sum()), task)
-
-
-class Samme(AdaBoost):
-    """AdaBoost in which a perfect member has a vote weight of 1."""
-
-    def vote_weight(self, log_odds: Array, perfect: Array) -> Array:
-        """Return the say of a member that beats chance."""
-        return jnp.where(perfect, 1, super().vote_weight(log_odds, perfect))
-
-
-class Pasting(Bagging):
-    """Bagging without replacement, in which the row weights set the odds of a draw."""
-
-    weights_are_odds = property(lambda self: True)

@@ -16,7 +16,7 @@ from jaxens.core import hashing
 from jaxens.core.arrays import add, iota, put, take, total
 from jaxens.core.exact import FULL_SCALE, unit_interval
 from jaxens.core.protocol import Task
-from jaxens.core.records import Record
+from jaxens.core.records import Record, spare
 
 UNSEEN = 0xFFFF
 
@@ -30,7 +30,7 @@ class Levels(Record):
     """
 
     table_of: Array
-    ranks: Array
+    ranks: Array = spare(fill=UNSEEN)
 
     def rank_of(self, x: Array, column: Array) -> Array:
         """Replace the values of categorical columns by ranks, or by NaN if they have none."""

@@ -1,7 +1,7 @@
 """The decision tree as a learner."""
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -12,9 +12,9 @@ from jaxens.core import hashing, settings
 from jaxens.core.arrays import iota, running_total, set_positions, take, total
 from jaxens.core.exact import integer_weights
 from jaxens.core.precision import standard_promotion
-from jaxens.core.protocol import Learner, Task
+from jaxens.core.protocol import Footprint, Learner, Task
 from jaxens.core.records import static
-from jaxens.trees import leaves
+from jaxens.trees import frontier, leaves
 from jaxens.trees.binning import Column, bin_columns, join_groups, missing_code
 from jaxens.trees.categories import UNSEEN, Levels, rank_levels
 from jaxens.trees.columns import pack_range
@@ -24,6 +24,8 @@ from jaxens.trees.model import TreeModel
 from jaxens.trees.rules import UNLIMITED, Rules
 from jaxens.trees.splits import TargetScale
 from jaxens.trees.stump import grow_stump
+
+NODE_BYTES = 13  # a column, a threshold, a flag and a child
 
 
 class Binned(NamedTuple):
@@ -36,7 +38,7 @@ class Binned(NamedTuple):
     is_categorical: Array  # (p,)
 
 
-class Tree(Learner):
+class Tree(Learner[TreeModel]):
     """One decision tree: see `tree`."""
 
     max_depth: int | None = static(default=None)
@@ -90,6 +92,28 @@ class Tree(Learner):
         per_row += 2 * task.n_features + 16 * len(task.categorical) if task.categorical else 0
         values = 16 * task.n_outputs * rules.max_own_values(all_rows)
         return n_rows * per_row + 72 * rules.max_leaves(all_rows) + values
+
+    def footprint(self, n_rows: int, task: Task) -> Footprint:
+        """Set the finished tree apart, and add the histograms and the binned table."""
+        rules, all_rows = self._rules(task), n_rows * task.n_shards
+        n_nodes = 2 * rules.max_leaves(all_rows) - 1
+        values = task.n_outputs * (rules.n_pure_values + rules.max_own_values(all_rows) + 1)
+        model = NODE_BYTES * n_nodes + 4 * values + 2 * len(task.categorical) * task.n_levels
+        code_bytes, n_cells, ranges, cures = 1, task.n_outputs, 0, ["lower max_features"]
+        if self.max_depth != 1:
+            sizes = frontier.plan(1, n_rows, rules)
+            code_bytes, n_cells, ranges = 2, sizes.cells, sizes.stack_nodes * task.n_features
+            cures[:0] = ["lower max_depth", "raise min_leaf"]
+        histogram = rules.n_buckets * rules.n_drawn * n_cells
+        n_edges = min(256**code_bytes - 1, all_rows)
+        return Footprint(
+            working=max(self.working_bytes(n_rows, task) - model, 0),
+            model=model,
+            shared=4 * (2 * histogram + ranges),
+            features=task.n_features * (code_bytes * n_rows + 4 * n_edges),
+            entries=max(n_nodes + 1, values, histogram, ranges),
+            cures=tuple(cures),
+        )
 
     def _rules(self, task: Task) -> Rules:
         return Rules(
@@ -222,6 +246,11 @@ def tree(
         criterion: "gini" (the default) or "entropy"; in regression, "squared_error".
         task: "classification" or "regression".
         random_thresholds: Try one random threshold for each drawn column, as extra trees do.
+
+    Examples:
+        >>> model = je.fit(je.tree(), key, X, y)
+        >>> bool((je.predict(model, X) == y).all())
+        True
     """
     settings.one_of("task", task, "classification", "regression")
     if settings.real("min_leaf_share", min_leaf_share) > 0.5:
@@ -238,6 +267,29 @@ def tree(
     )
 
 
-def stump(**options: Any) -> Tree:
-    """A tree of one split: `tree(max_depth=1, **options)`."""
-    return tree(max_depth=1, **options)
+def stump(
+    *,
+    min_leaf: int = 1,
+    min_split: int = 2,
+    min_leaf_share: float = 0.0,
+    max_features: settings.Amount = None,
+    criterion: str | None = None,
+    task: str = "classification",
+    random_thresholds: bool = False,
+) -> Tree:
+    """A tree of one split, with the arguments of `tree`.
+
+    Examples:
+        >>> je.stump(min_leaf=5) == je.tree(max_depth=1, min_leaf=5)
+        True
+    """
+    return tree(
+        max_depth=1,
+        min_leaf=min_leaf,
+        min_split=min_split,
+        min_leaf_share=min_leaf_share,
+        max_features=max_features,
+        criterion=criterion,
+        task=task,
+        random_thresholds=random_thresholds,
+    )

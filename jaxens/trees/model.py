@@ -10,7 +10,9 @@ from jax import Array
 
 from jaxens.core.arrays import barrier, iota, matmul, take
 from jaxens.core.exact import RunningMean
-from jaxens.core.protocol import Model, as_votes, likeliest
+from jaxens.core.protocol import Model
+from jaxens.core.records import spare
+from jaxens.core.targets import as_votes, likeliest
 from jaxens.run import blocks, tuning
 from jaxens.trees.categories import UNSEEN, Levels
 from jaxens.trees.layout import NodeArrays
@@ -34,11 +36,11 @@ class TreeModel(Model):
         levels: The ranks of category levels, if any column is categorical.
     """
 
-    column: Array
-    threshold: Array
-    missing_right: Array
-    child: Array
-    values: Array
+    column: Array = spare()
+    threshold: Array = spare()
+    missing_right: Array = spare()
+    child: Array = spare()
+    values: Array = spare(axis=-2)
     gains: Array
     levels: Levels | None = None
 
@@ -69,13 +71,13 @@ class TreeModel(Model):
             levels = levels.replace(table_of=table_of)
         return self.replace(column=take(columns, self.column), levels=levels)
 
-    def tally(self, X: Array, say: Array, hard: bool) -> Array | None:
+    def tally(self, X: Array, weights: Array, hard: bool) -> Array | None:
         """Sum stacked stumps as matrix products of their answers and their leaves."""
 
         def weigh(values: Array) -> Array:
             if hard:
                 values = as_votes(likeliest(values), values.shape[-1], values.dtype)
-            return values * say.astype(values.dtype)[:, None, None]
+            return values * weights.astype(values.dtype)[:, None, None]
 
         def combine(values: Array, right: Array) -> Array:
             right = barrier(right.astype(values.dtype))

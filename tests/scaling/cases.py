@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 import jaxens as je
+from jaxens.core.targets import Reals
 from jaxens.run import memory, tuning
 from tests.support import CLASSES, KEY, assert_same_arrays, blobs
 
@@ -53,7 +54,7 @@ def fit(name, X, y, **options):
 
 
 def outputs(model, X):
-    return (je.predict if model.signature.regression else je.predict_proba)(model, X)
+    return (je.predict if model.signature.target == Reals() else je.predict_proba)(model, X)
 
 
 def assert_same_model(name, model, expected):

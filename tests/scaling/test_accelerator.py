@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 import jaxens as je
+from jaxens.run import steps
 from jaxens.trees import frontier
 from tests.scaling.cases import CASES, as_on_a_gpu, assert_same_model, fit, outputs
 from tests.support import KEY
@@ -47,7 +48,7 @@ def test_gpu_settings_give_equal_results(name):
 def test_a_gpu_grows_many_trees_over_whole_levels():
     forest, task = je.random_forest(100), je.Task(N_COLUMNS, 2)
     with as_on_a_gpu():
-        n_trees = forest.block_size(N_ROWS, task)
+        n_trees = steps.block_size(forest, 100, N_ROWS, task)
         sizes = frontier.plan(n_trees, N_ROWS, forest.learner._rules(task))
     assert n_trees >= 16 and sizes.nodes >= n_trees * 2**8
 

@@ -9,7 +9,7 @@ import jax
 import pytest
 
 import jaxens as je
-from jaxens.run import memory, sharding
+from jaxens.run import memory, meshes, steps
 from tests.scaling.cases import as_on_a_gpu
 from tests.support import KEY
 
@@ -39,8 +39,8 @@ def test_memory_on_each_device():
         T * L * (26 + 4 * K),
     ]
     with as_on_a_gpu():
-        task = sharding.spread(je.Task(p, K), FOREST, MESH)
-        assert FOREST.block_size(m, task) == b
+        task = meshes.spread(je.Task(p, K), FOREST, MESH)
+        assert steps.block_size(FOREST, T, m, task) == b
         assert memory.needed_bytes(FOREST, m, task, False) == pytest.approx(sum(parts), rel=2e-3)
     for size in (*parts, sum(parts)):
         assert f"| {size / 1e9:.2f} GB |" in PAGE

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import jaxens as je
-from jaxens.run import memory, threads, tracing, tuning
+from jaxens.run import memory, tracing, tuning
 from tests.support import KEY, blobs, compilations
 
 
@@ -21,7 +21,7 @@ def jitted(learner, n_classes=2):
 
 def test_a_plain_fit_is_refused_before_the_table_is_copied():
     X = np.broadcast_to(np.float32(0), (10**7, 10**6))  # 40 TB, were it ever copied
-    tracing.is_staging(())
+    tracing.is_plain(())
     with compilations() as compiled, pytest.raises(ValueError, match="GB on a device") as refusal:
         je.fit(je.random_forest(), KEY, X, np.arange(len(X)) % 2)
     assert compiled == []
@@ -31,7 +31,7 @@ def test_a_plain_fit_is_refused_before_the_table_is_copied():
 
 @pytest.mark.parametrize(
     "learner, cure",
-    [(je.random_forest(1000), "fewer members"), (je.adaboost(je.tree(), 1000), "lower n_rounds")],
+    [(je.random_forest(1000), "fewer members"), (je.adaboost(je.tree(), 1000), "fewer members")],
 )
 def test_a_traced_fit_that_reserves_too_much_is_told_to_leave_jit(learner, cure, monkeypatch):
     monkeypatch.setattr(memory, "device_bytes", lambda task: 8e9)
@@ -53,7 +53,7 @@ def test_an_index_that_would_overflow_is_refused(monkeypatch):
 
 def test_a_tight_fit_runs_on_fewer_threads(monkeypatch):
     forest, task = je.random_forest(100), je.Task(32, 2)
-    monkeypatch.setattr(threads, "thread_count", lambda: 16)
+    monkeypatch.setattr("os.sched_getaffinity", lambda _: range(16), raising=False)
     monkeypatch.setattr(memory, "device_bytes", lambda task: 1e9)
     assert 1 < memory.threads_that_fit(forest, 10**6, task, plain=True) < 16
 

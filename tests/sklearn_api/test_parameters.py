@@ -12,7 +12,6 @@ from sklearn.tree import DecisionTreeClassifier, ExtraTreeClassifier
 import jaxens as je
 import jaxens.sklearn as js
 from jaxens.sklearn.parameters import Sample, learner_for
-from jaxens.sklearn.variants import Pasting, Samme
 
 
 def learner(estimator, n_classes=3, total_weight=None):
@@ -20,11 +19,11 @@ def learner(estimator, n_classes=3, total_weight=None):
 
 
 def samme(*arguments, **options):
-    return Samme(**vars(je.adaboost(*arguments, **options)))
+    return je.adaboost(*arguments, **options).replace(perfect_weight=1.0)
 
 
 def pasting(*arguments, **options):
-    return Pasting(**vars(je.bagging(*arguments, replace=False, **options)))
+    return je.bagging(*arguments, replace=False, **options).replace(weighted_subsets=True)
 
 
 @pytest.mark.parametrize("name", js.__all__)

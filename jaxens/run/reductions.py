@@ -1,0 +1,63 @@
+"""Reducing over an ensemble's members, where each member needs all the rows at once."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxens.core.protocol import Task
+from jaxens.run import meshes, placement, programs, threads, tracing
+
+ONE_DEVICE = Task(n_features=0, n_classes=None)  # says only where the rows are
+
+
+@jax.tree_util.register_static
+class Reduction(NamedTuple):
+    """A result for each row, in two pure functions that both end in `shared, tables, task`.
+
+    Attributes:
+        reduce: Takes indices of members, of which some may be past the last, and reduces those.
+        merge: Takes such results along a leading axis, and gives arrays with an entry for each row.
+    """
+
+    n_members: int
+    reduce: Callable[..., Any]
+    merge: Callable[..., Any]
+
+
+def over_members(reduction: Reduction, shared: Any, *tables: Any) -> Any:
+    """Share the members among threads or devices. Tables may be padded with rows of zeros."""
+    X, plain = tables[0], tracing.is_plain((shared, tables))
+    if (mesh := meshes.mesh_for_rows(X)) is not None:
+        return programs.map_rows(_on_own_rows, mesh, (reduction, shared), *tables)
+    tables = placement.lay_out(tables, placement.padded_length(X, 1, plain), None, None, plain)
+    n_members = reduction.n_members
+    share = -(-n_members // (threads.thread_count() if plain else 1))
+    shares = [np.arange(t, t + share, dtype=np.int32) for t in range(0, n_members, share)]
+    if not plain:
+        parts = [_reduce(reduction, shares[0], shared, tables, ONE_DEVICE)]
+        return _merge(reduction, parts, shared, tables, ONE_DEVICE)
+    with tracing.plain_call(), threads.guard_threads(shared):
+        rest = (placement.local(shared), jax.device_put(tables), ONE_DEVICE)
+        parts = list(threads.map_threads(lambda own: _reduce(reduction, own, *rest), shares))
+        result = _merge(reduction, parts, *rest)
+        return jax.tree.map(lambda array: placement.first_rows(array, len(X)), result)
+
+
+def _on_own_rows(layout: programs.RowLayout, call: Any, *tables: Any) -> Any:
+    reduction, shared = call
+    rest = (shared, tables, ONE_DEVICE.replace(row_axis=layout.axes))
+    own = _reduce(reduction, programs.own_share(reduction.n_members, layout.spare), *rest)
+    return _merge(reduction, [programs.gather(own, layout.spare)], *rest)
+
+
+@jax.jit
+def _reduce(reduction: Reduction, *arguments: Any) -> Any:
+    return jax.tree.map(lambda array: array[None], reduction.reduce(*arguments))
+
+
+@jax.jit
+def _merge(reduction: Reduction, parts: list[Any], *rest: Any) -> Any:
+    return reduction.merge(jax.tree.map(lambda *arrays: jnp.concatenate(arrays), *parts), *rest)

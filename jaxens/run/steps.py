@@ -1,0 +1,145 @@
+"""Running the steps of an ensemble: in one program under a trace, and in blocks in a plain call."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from jaxens.core.protocol import Data, Footprint, Model, Stepwise, Task
+from jaxens.core.status import first_fault, raise_for, without_derivative
+from jaxens.run import blocks, meshes, programs, progress, stacks, threads, tuning
+
+STEPS_PER_CALL = 25  # of those that must run in turn
+ENTRIES_PER_CALL = 2**27  # such steps times rows times columns: a fraction of a second for stumps
+
+
+def in_one_program(ensemble: Stepwise, data: Data, resume: Any = None) -> Any:
+    """Add all the steps to the caller's trace."""
+    task, stop = data.task, ensemble.n_members
+    earlier, resumed = _split(ensemble, resume)
+    # Before JAX 0.12.2, the gradient's sums over CPU devices can collide and abort the process.
+    if (
+        not ensemble.independent
+        and task.row_axis
+        and tuning.on_cpu()
+        and jax.__version_info__ < (0, 12, 2)
+    ):
+        advice = "the gradient of boosting over the rows of a CPU mesh needs JAX 0.12.2 or later"
+        data = data._replace(weights=without_derivative(advice, data.weights, ensemble))
+    ensemble = ensemble.replace(n_members=None)
+    status, state = _start((ensemble, resumed), data)
+    stack, indices = earlier, np.arange(stacks.length(earlier), stop, dtype=np.int32)
+    if len(indices):
+        stack, after = _advance((ensemble, indices, stop), (data, state))
+        if ensemble.independent:
+            stack = programs.gather(stack, task.member_axis, len(indices))
+        else:
+            state = after
+        if earlier is not None:
+            stacks.require_alike(earlier, stack, n_leading=1)
+            stack = stacks.join([earlier, stack], stop)
+    model = ensemble.finish(state, stack)
+    return model if resume is None else model.replace(status=jnp.maximum(resume.status, status))
+
+
+def in_blocks(
+    ensemble: Stepwise, data: Any, n_rows: int, task: Task, resume: Model | None, show: bool | None
+) -> Model:
+    """Run a few steps at a time, on every core or device, and compact each block as it ends."""
+    earlier, resumed = _split(ensemble, resume)
+    first, stop = stacks.length(earlier), ensemble.n_members
+    ensemble = ensemble.replace(n_members=None)  # So that every size shares its programs.
+    status, state = programs.call(_start, task, (ensemble, resumed), data)
+    raise_for(status)
+    n_threads = thread_count(ensemble, task)
+    axis = task.member_axis if ensemble.independent else None
+    size = block_size(ensemble, max(stop - first, 1), n_rows, task, n_threads)
+    size *= meshes.axis_size(task, axis)
+
+    def run_block(start: int) -> Model:
+        nonlocal state
+        shared = (ensemble, np.arange(start, start + size, dtype=np.int32), np.int32(stop))
+        stack, after = programs.call(_advance, task, shared, (data, state), split_over=axis)
+        state = state if ensemble.independent else after
+        if earlier is not None:
+            stacks.require_alike(earlier, stack, n_leading=1)
+        return stacks.compacted(stack)
+
+    done = [] if earlier is None else [stacks.compacted(earlier)]
+    starts, each = range(first, stop, size), threads.map_threads if n_threads > 1 else map
+    with progress.bar(show, stop - first) as bar:
+        for start, block in zip(starts, each(run_block, starts), strict=True):
+            done.append(block)
+            bar.update(min(size, stop - start))
+    return ensemble.finish(programs.first_copy(state), stacks.join(done, stop))
+
+
+def _split(ensemble: Stepwise, resume: Model | None) -> tuple[Model | None, Model | None]:
+    """Return the steps that are done, and what `start` is told of them."""
+    if resume is None:
+        return None, None
+    earlier, rest = resume.split_steps()
+    if (count := stacks.length(earlier)) > ensemble.n_members:
+        raise ValueError(
+            f"the model has {count} members, and the learner asks for {ensemble.n_members}; with "
+            "resume, give it the number to have in all"
+        )
+    return earlier, (rest if ensemble.independent else resume).replace(signature=None)
+
+
+@jax.jit
+def _start(shared: tuple[Stepwise, Model | None], data: Data) -> tuple[Array, Any]:
+    ensemble, resumed = shared
+    found = {} if resumed is None else ensemble.conflicts(data, resumed)
+    return first_fault(found), ensemble.start(data, resumed)
+
+
+@jax.jit
+def _advance(shared: tuple[Stepwise, Array, Array], own: tuple[Data, Any]) -> tuple[Model, Any]:
+    """Return the results of this device's steps and, if they change it, the state."""
+    (ensemble, indices, stop), (data, state) = shared, own
+    if ensemble.independent:
+        size = block_size(ensemble, len(indices), len(data.y), data.task)
+        indices = indices[0] + programs.own_share(len(indices), data.task.member_axis)
+        data = data._replace(task=data.task.replace(member_axis=None))  # That axis is now taken.
+        fit_block = jax.vmap(lambda index: ensemble.step(state, index, data)[1])
+        return blocks.map_blocks(fit_block, indices, size), None
+
+    def step(before: Any, index: Array) -> tuple[Any, Model]:
+        after, result = ensemble.step(before, index, data)
+        # The last block runs past the end, to have the size of the others.
+        return jax.tree.map(lambda a, b: jnp.where(index < stop, a, b), after, before), result
+
+    state, stack = lax.scan(step, state, indices)
+    return stack, state
+
+
+def thread_count(ensemble: Stepwise, task: Task) -> int:
+    """Count the blocks that run at once. On a mesh, all processes must keep the same order."""
+    return threads.thread_count() if ensemble.independent and meshes.mesh_in(task) is None else 1
+
+
+def block_size(ensemble: Stepwise, count: int, n_rows: int, task: Task, n_threads: int = 1) -> int:
+    """Choose how many of `count` steps a device, or each of its threads, takes in one block."""
+    if ensemble.independent:
+        member = ensemble.member_footprint(n_rows, task)
+        share = -(-count // meshes.axis_size(task, task.member_axis))
+        return blocks.block_size(share, member.working + member.model, n_threads)
+    most = min(STEPS_PER_CALL, ENTRIES_PER_CALL // (n_rows * task.n_features))
+    return -(-count // blocks.even_parts(count, most, 1))
+
+
+def footprint(ensemble: Stepwise, n_rows: int, task: Task, n_threads: int = 1) -> Footprint:
+    """Count the members that are being fitted as working memory, and the others as the model."""
+    member, count = ensemble.member_footprint(n_rows, task), ensemble.n_members
+    at_once = 1
+    if ensemble.independent:
+        at_once = min(count, n_threads * block_size(ensemble, count, n_rows, task, n_threads))
+    return member._replace(
+        working=at_once * (member.working + member.model) + n_threads * member.shared,
+        model=(count - at_once) * member.model,
+        shared=0,
+        cures=(*member.cures, "use fewer members"),
+    )

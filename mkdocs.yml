@@ -8,6 +8,7 @@ nav:
   - index.md
   - ensembles-explained.md
   - jax.md
+  - neural-networks.md
   - scikit-learn.md
   - softmax.md
   - analysis.md

@@ -104,3 +104,26 @@ class Guesser(je.Learner):
 
     def fit(self, key, X, y, weights, task):
         return Nearest(key, jnp.asarray(self.limit))
+
+
+class Residuals(je.Ensemble):
+    """A user's own ensemble: least-squares boosting."""
+
+    rate: float = 0.5
+
+    def start(self, data, resumed):
+        (X, _), total = data.features, data.task.total
+        if resumed is not None:
+            return resumed.offset, resumed.outputs(X)[:, 0]
+        mean = total((data.weights * data.y).sum()) / total(data.weights.sum())
+        return mean[None], jnp.full(len(X), mean)
+
+    def step(self, state, index, data):
+        (offset, fitted), (key, (X, features), y, weights, task) = state, data
+        key = jax.random.fold_in(key, index)
+        member = self.learner.fit(key, features, y - fitted, weights, task)
+        fitted += self.rate * member.outputs(X)[:, 0]
+        return (offset, fitted), je.EnsembleModel(member, vote_weights=self.rate)
+
+    def finish(self, state, model):
+        return model.replace(offset=state[0])

@@ -1,6 +1,7 @@
 """The protocol: what a model, a learner and an ensemble provide, and what they are told."""
 
 import dataclasses
+import math
 from collections.abc import Sequence
 from typing import Any, ClassVar, Generic, NamedTuple, Self, TypeVar
 
@@ -23,14 +24,16 @@ class Task(Record):
         n_levels: Every categorical code is below this.
         row_axis: The mesh axis that rows are spread over, if any.
         member_axis: The mesh axis that members are spread over, if any.
+        mesh: The mesh that has those axes.
     """
 
     n_features: int = static()
     n_classes: int | None = static()
     categorical: tuple[int, ...] = static(default=())
     n_levels: int = static(default=0)
-    row_axis: str | None = static(default=None)
-    member_axis: str | None = static(default=None)
+    row_axis: Any = static(default=None)
+    member_axis: Any = static(default=None)
+    mesh: Any = static(default=None)
 
     @property
     def target(self) -> Target:
@@ -45,7 +48,12 @@ class Task(Record):
     @property
     def n_shards(self) -> int:
         """The number of devices that share the rows."""
-        return 1 if self.row_axis is None else lax.axis_size(self.row_axis)
+        return self.n_devices(self.row_axis)
+
+    def n_devices(self, axes: Any) -> int:
+        """Count the devices along an axis of the mesh, or along a tuple of them."""
+        names = (axes,) if isinstance(axes, str) else axes or ()
+        return math.prod(self.mesh.shape[name] for name in names)
 
     def total(self, partial: Any) -> Any:
         """Add up a sum over this device's rows across all devices."""
@@ -58,10 +66,6 @@ class Task(Record):
     def smallest(self, partial: Array) -> Array:
         """Combine a minimum over this device's rows across all devices."""
         return partial if self.row_axis is None else lax.pmin(partial, self.row_axis)
-
-    def gather(self, rows: Array) -> Array:
-        """Join an array over this device's rows with those of all other devices."""
-        return rows if self.row_axis is None else lax.all_gather(rows, self.row_axis, tiled=True)
 
     def total_before(self, partial: Array) -> Array:
         """Add up a scalar over the devices that hold earlier rows than this one."""

@@ -15,7 +15,7 @@ from jaxens.ensembles.bags import Bags
 from jaxens.ensembles.base import MAX_MEMBERS, Ensemble
 from jaxens.ensembles.columns import OnColumns
 from jaxens.ensembles.model import EnsembleModel
-from jaxens.run import blocks
+from jaxens.run import blocks, meshes
 
 
 class _State(NamedTuple):
@@ -78,7 +78,9 @@ class Bagging(Ensemble):
         bags = Bags(hashing.seeds(key, 2), weights, *self._draws(), fingerprint)
         if resumed is not None and resumed.bags is not None:
             bags = resumed.bags.replace(weights=weights)
-        return _State(bags.replace(weights=task.gather(weights)), bags.sampler(task))
+        return _State(
+            bags.replace(weights=meshes.gather(weights, task.row_axis)), bags.sampler(task)
+        )
 
     def step(self, state: _State, index: Array, data: Data) -> tuple[_State, EnsembleModel]:
         """Draw a member's rows and columns, and fit it."""
@@ -107,7 +109,7 @@ class Bagging(Ensemble):
             raise ValueError(
                 "bagging resumes only a model that it fitted with the same max_samples and replace"
             )
-        both = (bags.weights, task.gather(weights))
+        both = (bags.weights, meshes.gather(weights, task.row_axis))
         had, has = (blocks.pad_rows(w.astype(float), max(map(len, both))) for w in both)
         same = bags.matches(fingerprints.X, row_hashes, weights > 0, task)
         same &= bags.matches(fingerprints.Y, fingerprints.hash_targets(y), weights > 0, task)

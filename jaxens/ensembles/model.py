@@ -63,14 +63,13 @@ class EnsembleModel(Model):
 
     def outputs(self, X: Array) -> Array:
         """Map (n, p) rows to (n, K) outputs."""
-        hard = self.vote == "hard"
+        hard, ones = self.vote == "hard", jnp.ones(self.n_members, jnp.float32)
         if self.vote_weights is not None:
-            scores = voting.weighted_sum(self.members, X, self.vote_weights, hard)
+            scores = voting.combine(self.members, X, self.vote_weights, hard)
         elif self.vote == "mean":
-            scores = voting.centred_mean(self.members, X, self.n_members)
+            scores = voting.combine(self.members, X, ones, hard, centred=True)
         else:  # Dividing last keeps a tie exact.
-            ones = jnp.ones(self.n_members, jnp.float32)
-            scores = voting.weighted_sum(self.members, X, ones, hard) / self.n_members
+            scores = voting.combine(self.members, X, ones, hard) / self.n_members
         return LINKS[self.link](scores if self.offset is None else scores + self.offset[None])
 
     def importances(self) -> Array:

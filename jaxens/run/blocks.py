@@ -11,27 +11,25 @@ from jax import Array, lax
 
 from jaxens.core.arrays import is_traced
 from jaxens.run import tuning
-from jaxens.run.threads import thread_count
 
 ALIGNMENT = 64
 
 
-def size_class(size: int, steps: int = 8) -> int:
-    """Round up to one of `steps` sizes between consecutive powers of two."""
-    grain = max(1, (1 << (size - 1).bit_length()) // (2 * steps))
+def size_class(size: int) -> int:
+    """Round up to one of eight sizes between consecutive powers of two."""
+    grain = max(1, (1 << (size - 1).bit_length()) // 16)
     return -(-size // grain) * grain
 
 
 def pad_rows(array: Any, n_rows: int) -> Any:
     """Append or drop rows of zeros: on the host unless traced, so that nothing compiles."""
-    if len(array) >= n_rows:
-        return (
-            array
-            if len(array) == n_rows
-            else (array if is_traced(array) else np.asarray(array))[:n_rows]
-        )
+    if len(array) == n_rows:
+        return array
     if is_traced(array):
-        return jnp.pad(array, [(0, n_rows - len(array))] + [(0, 0)] * (array.ndim - 1))
+        return jnp.pad(
+            array[:n_rows], [(0, max(n_rows - len(array), 0))] + [(0, 0)] * (array.ndim - 1)
+        )
+    array = np.asarray(array)[:n_rows]
     shape = (n_rows, *array.shape[1:])
     n_bytes = math.prod(shape) * array.dtype.itemsize
     # JAX adopts an aligned buffer where it would copy any other.
@@ -65,7 +63,7 @@ def map_blocks(function: Callable[[Any], Any], items: Any, block: int) -> Any:
 def block_size(n_members: int, member_bytes: int, n_workers: int = 1) -> int:
     """Choose how many members to fit together, given the working memory of one."""
     most = min(tuning.sizes().block_bytes // member_bytes, tuning.sizes().block_members)
-    return -(-n_members // even_parts(n_members, most, n_workers))
+    return part_size(n_members, most, n_workers)
 
 
 def members_at_once(n_members: int, n_rows: Any) -> int:
@@ -73,10 +71,9 @@ def members_at_once(n_members: int, n_rows: Any) -> int:
     if not isinstance(n_rows, int):
         return 1
     most = 1 if n_rows > tuning.sizes().few_rows else tuning.sizes().walkers // max(n_rows, 1)
-    return -(-n_members // even_parts(n_members, most, 1))
+    return part_size(n_members, most)
 
 
-def even_parts(count: int, most: int, n_workers: int | None = None) -> int:
-    """Count the parts, of at most `most`, to cut some work into so that workers end together."""
-    n_workers = n_workers or thread_count()
-    return min(count, n_workers * -(-count // (n_workers * max(1, most))))
+def part_size(count: int, most: int, n_workers: int = 1) -> int:
+    """Cut some work into parts of at most `most`, so that workers end together."""
+    return -(-count // (n_workers * -(-count // (n_workers * max(1, most)))))

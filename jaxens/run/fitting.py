@@ -12,7 +12,7 @@ from jax.typing import ArrayLike
 from jaxens.core import inputs
 from jaxens.core.protocol import Data, Fitted, Learner, Model, Signature, Stepwise, Task
 from jaxens.core.status import check, raise_for
-from jaxens.run import memory, meshes, placement, programs, stacks, steps, threads, tracing
+from jaxens.run import memory, meshes, placement, stacks, steps, threads, tracing
 from jaxens.run.prediction import one_model
 from jaxens.run.reading import read_training_set, screen
 
@@ -94,7 +94,7 @@ def fit_without_warning(
             raise TypeError(f"resume needs an ensemble, and this is a {type(learner).__name__}")
         stacks.require_same_table(one_model(resume), signature)
         raise_for(resume.status)
-    if (mesh := meshes.mesh_of(X, y, weights) if mesh is None else mesh) is not None:
+    if (mesh := meshes.mesh_for(mesh, X, y, weights)) is not None:
         task = meshes.spread(task, learner, mesh)
         if plain:
             words = jax.random.key_data(key)
@@ -102,9 +102,9 @@ def fit_without_warning(
     # Rows of weight 0 change nothing, and let tables of similar length share compiled programs.
     n_rows = placement.padded_length(X, task.n_shards, plain)
     n_threads = memory.threads_that_fit(learner, n_rows // task.n_shards, task, plain)
-    table = placement.lay_out((X, y, weights), n_rows, mesh, task.row_axis, plain)
+    table = placement.lay_out((X, y, weights), n_rows, task, plain)
     if not plain:
-        model, _ = programs.call(_fit_in_one_program, task, (learner, key, task, resume), table)
+        model, _ = meshes.call(_fit_in_one_program, task, (learner, key, task, resume), table)
         return model.replace(signature=signature), None
     with tracing.plain_call(), threads.thread_limit(n_threads), threads.guard_threads(learner):
         learner, key, resume = placement.local((learner, key, resume))
@@ -124,17 +124,16 @@ def _fit_in_stages(
     learner: Learner, key: Array, table: Any, task: Task, resume: Any, progress: bool | None
 ) -> Model:
     """Stop at a bad value, work on every core, and return a compact model that is on no mesh."""
-    status, data = programs.call(_prepare, task, (learner, key, task), table)
+    status, data = meshes.call(_prepare, task, (learner, key, task), table)
     raise_for(status)
     if isinstance(learner, Stepwise):
         n_rows = len(table[0]) // task.n_shards
         model = steps.in_blocks(learner, data, n_rows, task, resume, progress)
     else:
         # Ctrl-C ends this wait, and not the one inside a conversion to NumPy.
-        model, _ = jax.block_until_ready(programs.call(_fit_whole, task, learner, data))
-        on_mesh = meshes.mesh_in(task) is not None
-        model = jax.device_put(stacks.compacted(model)) if on_mesh else learner.retry(model, data)
-    return _stamp(model, jax.device_put(np.int32(0)))
+        model, _ = jax.block_until_ready(meshes.call(_fit_whole, task, learner, data))
+        model = jax.device_put(stacks.compacted(model)) if task.mesh else learner.retry(model, data)
+    return _stamp(model, jax.device_put(np.int32(0)) if task.mesh else status)
 
 
 def _prepare(shared: tuple[Learner, Array, Task], table: Any) -> tuple[Array, Data]:

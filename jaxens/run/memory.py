@@ -17,12 +17,12 @@ MAX_INDEX = 2**31 - 1
 
 def device_bytes(task: Task) -> float:
     """Return the memory of one device. The CPU devices of a mesh share their host's."""
-    devices, mesh = jax.local_devices(), meshes.mesh_in(task)
+    devices = jax.local_devices()
     if stats := devices[0].memory_stats():
         return stats.get("bytes_limit", math.inf)
     if not hasattr(os, "sysconf"):
         return math.inf
-    sharers = 1 if mesh is None else min(len(devices), mesh.size)
+    sharers = 1 if task.mesh is None else min(len(devices), task.mesh.size)
     return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") / sharers
 
 

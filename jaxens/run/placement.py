@@ -12,6 +12,7 @@ from jax.sharding import AbstractMesh, AxisType, Mesh, NamedSharding, PartitionS
 
 from jaxens.core import inputs, precision
 from jaxens.core.arrays import is_traced, through_key_data
+from jaxens.core.protocol import Task
 from jaxens.run import blocks, tracing
 
 AnyMesh = Mesh | AbstractMesh
@@ -44,12 +45,9 @@ def place(mesh: AnyMesh, spec: PartitionSpec, array: Any) -> Any:
     on_mesh = isinstance(array, Array) and array.sharding.device_set == sharding.device_set
     if on_mesh or sharding.is_fully_addressable:
         return jax.device_put(array, sharding)
-
-    def from_host(array: Any) -> Array:
-        on_host = np.asarray(array)
-        return jax.make_array_from_callback(on_host.shape, sharding, on_host.__getitem__)
-
-    return through_key_data(from_host)(array)
+    return through_key_data(
+        lambda a: jax.make_array_from_callback(np.shape(a), sharding, np.asarray(a).__getitem__)
+    )(array)
 
 
 def padded_length(array: Any, n_shards: int, plain: bool) -> int:
@@ -60,18 +58,17 @@ def padded_length(array: Any, n_shards: int, plain: bool) -> int:
     return -(-n_rows // n_shards) * n_shards
 
 
-def lay_out(tables: Any, n_rows: int, mesh: AnyMesh | None, axes: Any, plain: bool) -> Any:
+def lay_out(tables: Any, n_rows: int, task: Task, plain: bool) -> Any:
     """Pad arrays with rows of zeros and, in a plain call, give each device its own rows."""
-    if plain and mesh is not None:
-        return tuple(_deal(t, n_rows, NamedSharding(mesh, PartitionSpec(axes))) for t in tables)
+    if plain and task.mesh is not None:
+        by_row = NamedSharding(task.mesh, PartitionSpec(task.row_axis))
+        return tuple(_deal(table, n_rows, by_row) for table in tables)
     return tuple(blocks.pad_rows(table, n_rows) for table in (local(tables) if plain else tables))
 
 
-def first_rows(array: Any, n_rows: int) -> Array:
-    """Undo the padding: on the host if the values are known, so that nothing compiles."""
-    if len(array) == n_rows:
-        return array
-    return array[:n_rows] if is_traced(array) else jax.device_put(np.asarray(array)[:n_rows])
+def first_rows(arrays: Any, n_rows: int) -> Any:
+    """Undo the padding of finished arrays, on the host so that nothing compiles."""
+    return jax.device_put(jax.tree.map(lambda array: array[:n_rows], to_host(arrays)))
 
 
 def _deal(array: Any, n_rows: int, sharding: NamedSharding) -> Array:
@@ -98,9 +95,6 @@ def to_host(arrays: Any) -> Any:
 
 def local(arrays: Any) -> Any:
     """Stand this process's first copy in for each concrete array that every device has."""
-    leaves = jax.tree.leaves(arrays)
-    if not any(isinstance(getattr(leaf, "sharding", None), NamedSharding) for leaf in leaves):
-        return arrays
     return jax.tree.map(
         lambda a: a.addressable_data(0) if layout_of(a) and not is_split(a) else a, arrays
     )

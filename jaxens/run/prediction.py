@@ -13,10 +13,10 @@ from jax.sharding import Mesh
 from jax.typing import ArrayLike
 
 from jaxens.core import inputs, precision
-from jaxens.core.protocol import Model, Signature
+from jaxens.core.protocol import Model, Signature, Task
 from jaxens.core.status import COLUMN_SHIFT, Fault, blank_unless, ok, raise_for
-from jaxens.core.targets import Classes, Target
-from jaxens.run import blocks, meshes, placement, programs, threads, tracing
+from jaxens.core.targets import Classes, Reals, Target
+from jaxens.run import blocks, meshes, placement, threads, tracing
 
 ROWS_PER_CALL = 2**14
 ROWS_FOR_ONE_THREAD = 512
@@ -79,7 +79,7 @@ def signature_of(model: Model) -> Signature:
 
 def classifier(model: Model, instead: str) -> Any:
     """Return a model, after checking that its outputs are probabilities."""
-    if not isinstance(signature_of(model).target, Classes):
+    if isinstance(model, Model) and isinstance((model.signature or UNFITTED).target, Reals):
         raise ValueError(f"a regression model has no probabilities; use {instead}")
     return model
 
@@ -118,14 +118,19 @@ def apply(function: RowFunction, model: Any, X: Any, row_axis: int = 0, mesh: An
     if plain:
         _refuse_bad_values(model, X, signature.accepts_missing)
     query = _Query(function, signature.target, not (plain or signature.accepts_missing), row_axis)
-    if (mesh := meshes.mesh_for_rows(X, mesh)) is not None:
+    # One row, no rows and an exported batch of any size are not shared out.
+    if (mesh := meshes.mesh_for(mesh, X)) and X.ndim > 1 and isinstance(X.size, int) and X.size:
         shared = (query._replace(row_axis=0), model)
-        result = programs.map_rows(_answer_own, mesh, shared, X.reshape(-1, X.shape[-1]))
+        result = meshes.map_rows(_answer_own, mesh, shared, X.reshape(-1, X.shape[-1]))
         return _with_batch_axes(jnp.moveaxis(result, 0, row_axis), X, row_axis)
     if not plain:
         return _answer(query, model, X)
     with tracing.plain_call():
-        return _answer_on_threads(query, placement.local(model), np.asarray(X))
+        # A model from a traced fit on a mesh has a copy on each device, its status included.
+        on_mesh = model.status is None or placement.layout_of(model.status)
+        return _answer_on_threads(
+            query, placement.local(model) if on_mesh else model, np.asarray(X)
+        )
 
 
 def _refuse_bad_values(model: Model, X: Any, accepts_missing: bool) -> None:
@@ -157,19 +162,23 @@ def _with_batch_axes(result: Any, X: Any, axis: int) -> Any:
     return result.reshape(result.shape[:axis] + X.shape[:-1] + result.shape[axis + 1 :])
 
 
-def _answer_own(layout: programs.RowLayout, shared: tuple[_Query, Model], X: Array) -> Array:
+def _answer_own(shared: tuple[_Query, Model], tables: tuple[Array], task: Task) -> Array:
     """Answer one device's rows, together with the devices that have the same ones."""
-    own = X.at[programs.own_share(len(X), layout.spare)].get(mode="clip") if layout.spare else X
-    return programs.gather(_answer(*shared, own), layout.spare, len(X))
+    (X,), axes = tables, task.member_axis
+    own = X.at[meshes.own_share(len(X), axes)].get(mode="clip") if axes else X
+    return meshes.gather(_answer(*shared, own), axes, len(X))
 
 
 def _answer_on_threads(query: _Query, model: Model, X: np.ndarray) -> Array:
     """Cut the rows into parts of one size class, a few for each core."""
     n_rows = X.size // X.shape[-1]
     n_threads = threads.thread_count() if n_rows > ROWS_FOR_ONE_THREAD else 1
-    n_parts = blocks.even_parts(max(n_rows, 1), ROWS_PER_CALL, n_threads)
-    size = blocks.size_class(max(8, -(-n_rows // n_parts))) if n_rows > 1 else n_rows
-    if size == n_rows and X.ndim <= 2:  # There is nothing to pad, cut or join.
+    size = (
+        n_rows
+        if n_rows <= 1
+        else blocks.size_class(max(8, blocks.part_size(n_rows, ROWS_PER_CALL, n_threads)))
+    )
+    if size == n_rows and (X.ndim <= 2 or not n_rows):  # There is nothing to pad, cut or join.
         return _answer(query, model, X)
     rows = X.reshape(n_rows, X.shape[-1])
 
@@ -179,11 +188,7 @@ def _answer_on_threads(query: _Query, model: Model, X: np.ndarray) -> Array:
         return result[(slice(None),) * query.row_axis + (slice(len(part)),)]
 
     with threads.guard_threads(model):
-        parts = (
-            list(threads.map_threads(answer, range(0, n_rows, size)))
-            if n_parts > 1
-            else [answer(0)]
-        )
+        parts = list(threads.map_threads(answer, range(0, n_rows, size)))
     return jax.device_put(
         _with_batch_axes(np.concatenate(parts, query.row_axis), X, query.row_axis)
     )

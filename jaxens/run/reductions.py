@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxens.core.protocol import Task
-from jaxens.run import meshes, placement, programs, threads, tracing
+from jaxens.run import meshes, placement, threads, tracing
 
 ONE_DEVICE = Task(n_features=0, n_classes=None)  # says only where the rows are
 
@@ -30,27 +30,24 @@ class Reduction(NamedTuple):
 def over_members(reduction: Reduction, shared: Any, *tables: Any) -> Any:
     """Share the members among threads or devices. Tables may be padded with rows of zeros."""
     X, plain = tables[0], tracing.is_plain((shared, tables))
-    if (mesh := meshes.mesh_for_rows(X)) is not None:
-        return programs.map_rows(_on_own_rows, mesh, (reduction, shared), *tables)
-    tables = placement.lay_out(tables, placement.padded_length(X, 1, plain), None, None, plain)
-    n_members = reduction.n_members
-    share = -(-n_members // (threads.thread_count() if plain else 1))
-    shares = [np.arange(t, t + share, dtype=np.int32) for t in range(0, n_members, share)]
+    if mesh := meshes.mesh_for(None, X):
+        return meshes.map_rows(_on_own_rows, mesh, (reduction, shared), *tables)
+    tables = placement.lay_out(tables, placement.padded_length(X, 1, plain), ONE_DEVICE, plain)
     if not plain:
-        parts = [_reduce(reduction, shares[0], shared, tables, ONE_DEVICE)]
-        return _merge(reduction, parts, shared, tables, ONE_DEVICE)
+        return _on_own_rows((reduction, shared), tables, ONE_DEVICE)
     with tracing.plain_call(), threads.guard_threads(shared):
+        share = -(-reduction.n_members // threads.thread_count())
+        shares = [np.arange(t, t + share, dtype="i4") for t in range(0, reduction.n_members, share)]
         rest = (placement.local(shared), jax.device_put(tables), ONE_DEVICE)
         parts = list(threads.map_threads(lambda own: _reduce(reduction, own, *rest), shares))
-        result = _merge(reduction, parts, *rest)
-        return jax.tree.map(lambda array: placement.first_rows(array, len(X)), result)
+        return placement.first_rows(_merge(reduction, parts, *rest), len(X))
 
 
-def _on_own_rows(layout: programs.RowLayout, call: Any, *tables: Any) -> Any:
+def _on_own_rows(call: tuple[Reduction, Any], tables: Any, task: Task) -> Any:
     reduction, shared = call
-    rest = (shared, tables, ONE_DEVICE.replace(row_axis=layout.axes))
-    own = _reduce(reduction, programs.own_share(reduction.n_members, layout.spare), *rest)
-    return _merge(reduction, [programs.gather(own, layout.spare)], *rest)
+    indices = meshes.own_share(reduction.n_members, task.member_axis)
+    parts = meshes.gather(_reduce(reduction, indices, shared, tables, task), task.member_axis)
+    return _merge(reduction, [parts], shared, tables, task)
 
 
 @jax.jit

@@ -1,5 +1,6 @@
 """Compacting, joining and padding models whose arrays have spare room."""
 
+import functools
 from collections.abc import Sequence
 from typing import Any
 
@@ -28,24 +29,23 @@ def join(stacks: Sequence[Any], count: int) -> Any:
     """Put stacks of models end to end, padded to the largest, and keep the first `count`."""
     xp: Any = jnp if is_traced(stacks) else np
 
-    def concatenate(spare: Spare | None, arrays: Sequence[Any]) -> Any:
-        def padded(*arrays: Any) -> Any:
-            shape = np.max([a.shape[1:] for a in arrays], axis=0).astype(int)
-            return xp.concatenate([_resize(a, (len(a), *shape), spare, xp) for a in arrays])[:count]
+    def concatenate(spare: Spare | None, *arrays: Any) -> Any:
+        shape = [max(sizes) for sizes in zip(*(array.shape[1:] for array in arrays), strict=True)]
+        return xp.concatenate([_resize(a, (len(a), *shape), spare, xp) for a in arrays])[:count]
 
-        return jax.device_put(through_key_data(padded)(*arrays))
-
-    by_leaf = zip(*map(jax.tree.leaves, stacks), strict=True)
-    leaves = map(concatenate, spare_axes(stacks[0]), by_leaf)
-    return jax.tree.unflatten(jax.tree.structure(stacks[0]), leaves)
+    by_leaf = zip(spare_axes(stacks[0]), *map(jax.tree.leaves, stacks), strict=True)
+    leaves = [
+        through_key_data(functools.partial(concatenate, s))(*arrays) for s, *arrays in by_leaf
+    ]
+    return jax.device_put(jax.tree.unflatten(jax.tree.structure(stacks[0]), leaves))
 
 
 def _resize(array: Any, shape: Sequence[int], spare: Spare | None, xp: Any = np) -> Any:
     """Cut or fill the end of each axis."""
-    array = array[tuple(map(slice, shape))]
-    missing = [(0, wanted - size) for size, wanted in zip(array.shape, shape, strict=True)]
-    fill = (spare or Spare()).fill
-    return xp.pad(array, missing, constant_values=fill) if np.any(missing) else array
+    if array.shape == tuple(shape):
+        return array
+    missing = [(0, max(wanted - size, 0)) for size, wanted in zip(array.shape, shape, strict=True)]
+    return xp.pad(array[tuple(map(slice, shape))], missing, constant_values=(spare or Spare()).fill)
 
 
 def require_same_table(model: Model, other: Signature | None) -> None:

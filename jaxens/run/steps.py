@@ -9,7 +9,7 @@ from jax import Array, lax
 
 from jaxens.core.protocol import Data, Footprint, Model, Stepwise, Task
 from jaxens.core.status import first_fault, raise_for, without_derivative
-from jaxens.run import blocks, meshes, programs, progress, stacks, threads, tuning
+from jaxens.run import blocks, meshes, progress, stacks, threads, tuning
 
 STEPS_PER_CALL = 25  # of those that must run in turn
 ENTRIES_PER_CALL = 2**27  # such steps times rows times columns: a fraction of a second for stumps
@@ -20,12 +20,8 @@ def in_one_program(ensemble: Stepwise, data: Data, resume: Any = None) -> Any:
     task, stop = data.task, ensemble.n_members
     earlier, resumed = _split(ensemble, resume)
     # Before JAX 0.12.2, the gradient's sums over CPU devices can collide and abort the process.
-    if (
-        not ensemble.independent
-        and task.row_axis
-        and tuning.on_cpu()
-        and jax.__version_info__ < (0, 12, 2)
-    ):
+    at_risk = task.row_axis and tuning.on_cpu() and jax.__version_info__ < (0, 12, 2)
+    if at_risk and not ensemble.independent:
         advice = "the gradient of boosting over the rows of a CPU mesh needs JAX 0.12.2 or later"
         data = data._replace(weights=without_derivative(advice, data.weights, ensemble))
     ensemble = ensemble.replace(n_members=None)
@@ -34,7 +30,7 @@ def in_one_program(ensemble: Stepwise, data: Data, resume: Any = None) -> Any:
     if len(indices):
         stack, after = _advance((ensemble, indices, stop), (data, state))
         if ensemble.independent:
-            stack = programs.gather(stack, task.member_axis, len(indices))
+            stack = meshes.gather(stack, task.member_axis, len(indices))
         else:
             state = after
         if earlier is not None:
@@ -51,29 +47,28 @@ def in_blocks(
     earlier, resumed = _split(ensemble, resume)
     first, stop = stacks.length(earlier), ensemble.n_members
     ensemble = ensemble.replace(n_members=None)  # So that every size shares its programs.
-    status, state = programs.call(_start, task, (ensemble, resumed), data)
+    status, state = meshes.call(_start, task, (ensemble, resumed), data)
     raise_for(status)
-    n_threads = thread_count(ensemble, task)
     axis = task.member_axis if ensemble.independent else None
-    size = block_size(ensemble, max(stop - first, 1), n_rows, task, n_threads)
-    size *= meshes.axis_size(task, axis)
+    n_threads = thread_count(ensemble, task)
+    size = task.n_devices(axis) * block_size(ensemble, stop - first or 1, n_rows, task, n_threads)
 
     def run_block(start: int) -> Model:
         nonlocal state
         shared = (ensemble, np.arange(start, start + size, dtype=np.int32), np.int32(stop))
-        stack, after = programs.call(_advance, task, shared, (data, state), split_over=axis)
+        stack, after = meshes.call(_advance, task, shared, (data, state), split_over=axis)
         state = state if ensemble.independent else after
         if earlier is not None:
             stacks.require_alike(earlier, stack, n_leading=1)
         return stacks.compacted(stack)
 
     done = [] if earlier is None else [stacks.compacted(earlier)]
-    starts, each = range(first, stop, size), threads.map_threads if n_threads > 1 else map
-    with progress.bar(show, stop - first) as bar:
-        for start, block in zip(starts, each(run_block, starts), strict=True):
+    starts = range(first, stop, size)
+    with progress.bar(show, stop - first) as bar, threads.thread_limit(n_threads):
+        for start, block in zip(starts, threads.map_threads(run_block, starts), strict=True):
             done.append(block)
             bar.update(min(size, stop - start))
-    return ensemble.finish(programs.first_copy(state), stacks.join(done, stop))
+    return ensemble.finish(meshes.first_copy(state), stacks.join(done, stop))
 
 
 def _split(ensemble: Stepwise, resume: Model | None) -> tuple[Model | None, Model | None]:
@@ -90,10 +85,10 @@ def _split(ensemble: Stepwise, resume: Model | None) -> tuple[Model | None, Mode
 
 
 @jax.jit
-def _start(shared: tuple[Stepwise, Model | None], data: Data) -> tuple[Array, Any]:
+def _start(shared: tuple[Stepwise, Model | None], data: Data) -> tuple[Any, Any]:
     ensemble, resumed = shared
-    found = {} if resumed is None else ensemble.conflicts(data, resumed)
-    return first_fault(found), ensemble.start(data, resumed)
+    status = None if resumed is None else first_fault(ensemble.conflicts(data, resumed))
+    return status, ensemble.start(data, resumed)
 
 
 @jax.jit
@@ -102,7 +97,7 @@ def _advance(shared: tuple[Stepwise, Array, Array], own: tuple[Data, Any]) -> tu
     (ensemble, indices, stop), (data, state) = shared, own
     if ensemble.independent:
         size = block_size(ensemble, len(indices), len(data.y), data.task)
-        indices = indices[0] + programs.own_share(len(indices), data.task.member_axis)
+        indices = indices[0] + meshes.own_share(len(indices), data.task.member_axis)
         data = data._replace(task=data.task.replace(member_axis=None))  # That axis is now taken.
         fit_block = jax.vmap(lambda index: ensemble.step(state, index, data)[1])
         return blocks.map_blocks(fit_block, indices, size), None
@@ -118,17 +113,17 @@ def _advance(shared: tuple[Stepwise, Array, Array], own: tuple[Data, Any]) -> tu
 
 def thread_count(ensemble: Stepwise, task: Task) -> int:
     """Count the blocks that run at once. On a mesh, all processes must keep the same order."""
-    return threads.thread_count() if ensemble.independent and meshes.mesh_in(task) is None else 1
+    return threads.thread_count() if ensemble.independent and task.mesh is None else 1
 
 
 def block_size(ensemble: Stepwise, count: int, n_rows: int, task: Task, n_threads: int = 1) -> int:
     """Choose how many of `count` steps a device, or each of its threads, takes in one block."""
     if ensemble.independent:
         member = ensemble.member_footprint(n_rows, task)
-        share = -(-count // meshes.axis_size(task, task.member_axis))
+        share = -(-count // task.n_devices(task.member_axis))
         return blocks.block_size(share, member.working + member.model, n_threads)
     most = min(STEPS_PER_CALL, ENTRIES_PER_CALL // (n_rows * task.n_features))
-    return -(-count // blocks.even_parts(count, most, 1))
+    return blocks.part_size(count, most)
 
 
 def footprint(ensemble: Stepwise, n_rows: int, task: Task, n_threads: int = 1) -> Footprint:

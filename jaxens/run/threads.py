@@ -4,10 +4,10 @@ import contextlib
 import functools
 import operator
 import os
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextvars import ContextVar, copy_context
-from typing import Any, TypeVar
+from typing import Any
 
 import jax
 import numpy as np
@@ -15,25 +15,15 @@ from jax import lax
 
 from jaxens.core.records import Record
 from jaxens.run import tuning
-from jaxens.run.tracing import is_plain
-
-Item = TypeVar("Item")
-
-
-Result = TypeVar("Result")
-
+from jaxens.run.tracing import is_plain, plain_call
 
 _most_threads: ContextVar[int | None] = ContextVar("most_threads", default=None)
-
-
-_first_process: list[int] = []
+_first_process = functools.cache(os.getpid)
 
 
 def refuse_after_fork() -> None:
     """Raise in a child that was forked after JAX started its threads, as it would wait for them."""
-    if not _first_process:
-        _first_process.append(os.getpid())
-    if _first_process[0] != os.getpid():
+    if _first_process() != os.getpid():
         raise RuntimeError(
             "this process was forked from one that had used JAX, which would hang here; start it "
             "with multiprocessing.get_context('spawn'), use threads, or load the model after "
@@ -81,11 +71,14 @@ def _jax_settings() -> list[Any]:
     return [value for value in vars(jax).values() if isinstance(value, type(jax.debug_nans))]
 
 
-def map_threads(function: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
+def map_threads(function: Callable[[Any], Any], items: Collection[Any]) -> Iterator[Any]:
     """Yield `function(item)` in order, computed on all cores. An interrupt drops waiting items."""
+    if len(items) == 1 or thread_count() == 1:
+        yield from (jax.block_until_ready(function(item)) for item in items)
+        return
     callers, context = [(setting, setting.value) for setting in _jax_settings()], copy_context()
 
-    def work(item: Item) -> Result:
+    def work(item: Any) -> Any:
         with contextlib.ExitStack() as stack:
             for setting, value in callers:
                 if setting.value != value:
@@ -98,12 +91,10 @@ def map_threads(function: Callable[[Item], Result], items: Iterable[Item]) -> It
         yield from pool.map(work, items)
 
 
-def map_parts(
-    compiled: Callable[[Any], Result], indices: Sequence[int], inputs: Any
-) -> list[Result]:
+def map_parts(compiled: Callable[[Any], Any], indices: Sequence[int], inputs: Any) -> list[Any]:
     """Call a compiled function on each index: on all cores, or in a loop if `inputs` are traced."""
     if is_plain(inputs):
-        with guard_threads(inputs):
+        with plain_call(), guard_threads(inputs):
             return list(map_threads(compiled, np.array(indices, np.int32)))
     stacked = map_stacked(compiled, indices, inputs)
     return [jax.tree.map(operator.itemgetter(part), stacked) for part in range(len(indices))]

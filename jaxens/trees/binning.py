@@ -54,8 +54,8 @@ def bin_columns(X: Array, weights: Array, code_type: Any, task: Task) -> Sequenc
     however rare. Any other keeps evenly spaced quantiles of a sample.
     """
     n_columns = X.shape[1]
-    n_groups = blocks.even_parts(n_columns, max(COLUMNS_PER_CACHE_LINE, n_columns // 32))
-    width = -(-n_columns // n_groups)
+    most = max(COLUMNS_PER_CACHE_LINE, n_columns // 32)
+    width = blocks.part_size(n_columns, most, threads.thread_count())
     starts = [min(start, n_columns - width) for start in range(0, n_columns, width)]
     bin_group = functools.partial(
         _bin_group, X, weights, width=width, code_type=code_type, task=task

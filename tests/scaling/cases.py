@@ -10,7 +10,7 @@ import pytest
 import jaxens as je
 from jaxens.core.targets import Reals
 from jaxens.run import memory, tuning
-from tests.support import CLASSES, KEY, assert_same_arrays, blobs
+from tests.support import CLASSES, KEY, Residuals, assert_same_arrays, blobs
 
 
 class Case(NamedTuple):
@@ -41,6 +41,9 @@ def _cases():
             {"weights": weights, "categorical": {1: 6}},
         ),
         "adaboost": Case(lambda: je.adaboost(n_rounds=20), X, y, classes, 1e-5),
+        "own ensemble": Case(
+            lambda: Residuals(je.stump(task="regression"), 27), X, targets.astype("f4"), {}, 1e-4
+        ),
         "softmax": Case(lambda: je.softmax(), X, y, classes | {"weights": weights}, 2e-3),
         "bagged softmax": Case(lambda: je.bagging(je.softmax(), 3), X, y, classes, 2e-3),
     }

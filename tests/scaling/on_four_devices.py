@@ -13,7 +13,7 @@ import pytest
 from jax.sharding import AxisType, NamedSharding, PartitionSpec
 
 import jaxens as je
-from jaxens.run import memory
+from jaxens.run import memory, stacks
 from tests.scaling.cases import CASES, assert_same_model, fit
 from tests.support import KEY, Guesser, TinyNetwork, assert_same_arrays, blobs, compilations
 
@@ -48,6 +48,7 @@ def on_one_device(name):
         pytest.param("regression", "both", marks=slow),
         pytest.param("adaboost", "rows", marks=slow),
         pytest.param("softmax", "rows", marks=slow),
+        pytest.param("own ensemble", "both", marks=slow),
     ],
 )
 def test_a_plain_fit_gives_the_model_of_one_device(name, axes):
@@ -112,6 +113,41 @@ def test_members_answer_split_rows():
     (X_split,) = split(mesh_of("both"), X)
     for ask in (je.predict, je.member_predictions, je.member_probabilities):
         np.testing.assert_array_equal(ask(model, X_split), ask(model, X))
+
+
+@slow
+def test_batch_axes_are_shared_out_like_rows():
+    model, X, mesh = on_one_device("stumps"), blobs()[0].reshape(8, 16, 4), mesh_of("both")
+    expected = je.predict_proba(model, X)
+    np.testing.assert_array_equal(je.predict_proba(model, X, mesh=mesh), expected)
+    np.testing.assert_array_equal(je.predict_proba(model, *split(mesh, X)), expected)
+    np.testing.assert_array_equal(jax.jit(je.predict_proba)(model, *split(mesh, X)), expected)
+    assert je.member_predictions(model, *split(mesh, X)).shape == (5, 8, 16)
+
+
+@slow
+@pytest.mark.parametrize("name, axes", [("stumps", "both"), ("adaboost", "rows")])
+def test_a_model_from_one_device_is_resumed_on_a_mesh(name, axes):
+    case = CASES[name]
+    start = je.fit(case.recipe().replace(n_members=2), KEY, case.X, case.y, **case.options)
+    model = fit(name, case.X, case.y, resume=start, mesh=mesh_of(axes))
+    assert_same_model(name, model, on_one_device(name))
+
+
+@slow
+def test_boosting_on_a_mesh_is_compacted_block_by_block_under_a_bar(capsys, monkeypatch):
+    X, y = blobs(n=600)
+    sizes, compacted = [], stacks.compacted
+
+    def watch(block):
+        sizes.append(block.n_members)
+        return compacted(block)
+
+    monkeypatch.setattr(stacks, "compacted", watch)
+    boosted = je.adaboost(je.tree(min_split=100), 30)
+    model = je.fit(boosted, KEY, X, y, mesh=mesh_of("rows"), progress=True)
+    assert sizes == [15, 15] and model.members.child.shape == (30, 256)  # of 1,283 reserved
+    assert "30/30" in capsys.readouterr().err
 
 
 def test_a_bad_value_on_the_last_device_is_reported():

@@ -1,0 +1,84 @@
+"""Ensembles that users write, and the additive model that they give."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from scipy.special import softmax
+from sklearn.ensemble import GradientBoostingRegressor
+
+import jaxens as je
+from tests.support import KEY, Guesser, Residuals, blobs, fit_small
+
+X, Y = blobs()
+TARGET = (np.sin(X[:, 0]) + X[:, 1] + 100).astype("f4")
+STUMP = je.stump(task="regression")
+
+
+def test_least_squares_boosting_agrees_with_scikit_learn(capsys):
+    # 27 steps are two blocks of 14, so one step runs past the end.
+    model = fit_small(Residuals(STUMP, 27), X, TARGET, progress=True)
+    peer = GradientBoostingRegressor(n_estimators=27, max_depth=1, learning_rate=0.5)
+    np.testing.assert_allclose(je.predict(model, X), peer.fit(X, TARGET).predict(X), atol=1e-3)
+    assert "27/27" in capsys.readouterr().err
+    assert je.describe(model).startswith("ensemble of 27 members, soft vote\noffset: [101]")
+
+
+@pytest.mark.slow
+def test_it_is_swept_with_vmap_and_bagged():
+    def predictions(rate):
+        return je.predict(je.fit(Residuals(STUMP, 27, rate), KEY, X, TARGET), X)
+
+    swept = jax.vmap(predictions)(jnp.array([0.1, 0.5]))
+    np.testing.assert_allclose(swept[1], predictions(0.5), atol=1e-3)
+    bagged = je.fit(je.bagging(Residuals(STUMP, 10), 6, max_features=3), KEY, X, TARGET)
+    assert je.oob_error(bagged, X, TARGET) < TARGET.var() / 2
+
+
+class Counting(je.Ensemble):
+    def start(self, data, resumed):
+        return jnp.zeros(3)
+
+    def step(self, state, index, data):
+        return state + 1, je.EnsembleModel(self.learner.fit(*data))
+
+    def finish(self, state, model):
+        return model.replace(offset=state)
+
+
+def test_steps_past_the_end_leave_the_state_alone():
+    assert fit_small(Counting(Guesser(), 27), X, Y).offset.tolist() == [27] * 3
+
+
+class Jackknife(je.Ensemble):
+    independent = True
+
+    def step(self, state, index, data):
+        key, (_, features), y, weights, task = data
+        weights = jnp.where(jnp.arange(len(y)) % 4 == index, 0, weights)
+        return state, je.EnsembleModel(self.learner.fit(key, features, y, weights, task))
+
+
+def test_independent_steps_need_no_state():
+    model = fit_small(Jackknife(je.stump(), 4), X, Y)
+    each = [fit_small(je.stump(), X, Y, np.arange(len(Y)) % 4 != t) for t in range(4)]
+    expected = np.mean([je.predict_proba(one, X) for one in each], axis=0)
+    np.testing.assert_allclose(je.predict_proba(model, X), expected, atol=1e-6)
+
+
+@pytest.mark.parametrize("vote", ["soft", "hard"])
+def test_the_model_is_a_link_of_an_offset_and_a_weighted_sum(vote):
+    forest = fit_small(je.random_forest(4), X, Y)
+    weights, offset = jnp.array([0.5, 0, -1, 2]), jnp.array([0.1, 0.2, -0.3])
+    model = je.EnsembleModel(forest.members, weights, offset, vote=vote, link="softmax")
+    votes = np.asarray(je.member_probabilities(forest, X))
+    votes = np.eye(3)[votes.argmax(axis=2)] if vote == "hard" else votes
+    expected = softmax(np.asarray(offset) + np.einsum("t,tnk->nk", weights, votes), axis=1)
+    np.testing.assert_allclose(je.predict_proba(model, X), expected, atol=1e-6)
+
+
+def test_bad_settings_are_named():
+    with pytest.raises(ValueError, match="n_members must be between"):
+        Residuals(STUMP, 0)
+    with pytest.raises(ValueError, match="link must be one of"):
+        je.EnsembleModel(None, link="logit")

@@ -5,6 +5,7 @@ import functools
 import jax
 import jax.numpy as jnp
 import numpy as np
+import pandas as pd
 import pytest
 
 import jaxens as je
@@ -21,7 +22,7 @@ X, Y = blobs()
 def test_batch_axes_stand_where_the_rows_would(ask, axis, batch):
     model = fit_small(je.stump_forest(4), X, Y)
     rows = np.arange(np.prod(batch)).reshape(batch) % ROWS
-    np.testing.assert_array_equal(ask(model, X[rows]), np.take(ask(model, X), rows, axis))
+    np.testing.assert_array_equal(ask(model, X[rows]), np.asarray(ask(model, X)).take(rows, axis))
 
 
 def test_under_a_trace_only_the_bad_row_of_a_batch_is_blank():
@@ -96,6 +97,14 @@ def test_padding_never_loses_or_invents_part_of_a_model(learner, n_rows, message
     like = shapes_of(learner, X[:n_rows], Y[:n_rows])
     with pytest.raises(ValueError, match=message):
         je.pad_like(fit_small(je.random_forest(4), X, Y), like)
+
+
+def test_column_names_are_not_dropped():
+    frame = pd.DataFrame(X, columns=list("abcd"))
+    model = je.fit(je.stump_forest(4), KEY, frame, Y)
+    with pytest.raises(ValueError, match="has column names"):
+        je.pad_like(model, shapes_of(je.stump_forest(4)))
+    assert je.fit(je.stump_forest(8), KEY, X, Y, resume=model).signature.names == tuple("abcd")
 
 
 def test_padding_needs_a_finished_model():

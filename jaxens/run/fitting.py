@@ -92,7 +92,7 @@ def fit_without_warning(
     if resume is not None:
         if not isinstance(learner, Stepwise):
             raise TypeError(f"resume needs an ensemble, and this is a {type(learner).__name__}")
-        stacks.require_same_table(one_model(resume), signature)
+        signature = stacks.shared_signature(one_model(resume), signature)
         raise_for(resume.status)
     if (mesh := meshes.mesh_for(mesh, X, y, weights)) is not None:
         task = meshes.spread(task, learner, mesh)
@@ -121,12 +121,14 @@ def _fit_in_one_program(shared: tuple[Any, Array, Task, Any], table: Any) -> tup
 
 
 def _fit_in_stages(
-    learner: Learner, key: Array, table: Any, task: Task, resume: Any, progress: bool | None
+    learner: Any, key: Array, table: Any, task: Task, resume: Any, progress: bool | None
 ) -> Model:
     """Stop at a bad value, work on every core, and return a compact model that is on no mesh."""
-    status, data = meshes.call(_prepare, task, (learner, key, task), table)
+    stepwise = isinstance(learner, Stepwise)
+    any_size = learner.replace(n_members=None) if stepwise else learner  # to share its programs
+    status, data = meshes.call(_prepare, task, (any_size, key, task), table)
     raise_for(status)
-    if isinstance(learner, Stepwise):
+    if stepwise:
         n_rows = len(table[0]) // task.n_shards
         model = steps.in_blocks(learner, data, n_rows, task, resume, progress)
     else:

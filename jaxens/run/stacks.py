@@ -48,8 +48,8 @@ def _resize(array: Any, shape: Sequence[int], spare: Spare | None, xp: Any = np)
     return xp.pad(array[tuple(map(slice, shape))], missing, constant_values=(spare or Spare()).fill)
 
 
-def require_same_table(model: Model, other: Signature | None) -> None:
-    """Raise unless a model is for the columns, the target and the precision of another fit."""
+def shared_signature(model: Model, other: Signature | None) -> Signature:
+    """Return another fit's signature, if a model has its columns, target and precision."""
     own = model.signature
     if own is None or other is None:
         raise ValueError("this needs a whole model, as fit or load gave it")
@@ -62,6 +62,7 @@ def require_same_table(model: Model, other: Signature | None) -> None:
     for fact, (had, has) in facts.items():
         if had != has:
             raise ValueError(f"the model was fitted with {fact} {had}, and this fit has {has}")
+    return other._replace(names=own.names or other.names)
 
 
 def require_alike(model: Any, other: Any, n_leading: int = 0) -> None:
@@ -99,10 +100,11 @@ def pad_like(model: Fitted, like: Model) -> Fitted:
         >>> je.pad_like(forest, shapes).members.child.shape
         (4, 255)
     """
-    if is_traced(model):
-        raise TypeError("pad_like needs a finished model; call it outside jit, vmap and scan")
-    require_same_table(model, like.signature)
-    model = model.replace(signature=like.signature)
+    if is_traced(model) or not isinstance(model, Model):
+        raise TypeError("pad_like takes a finished model of jaxens; call it outside jit and scan")
+    model = model.replace(signature=shared_signature(model, like.signature))
+    if model.signature != like.signature:
+        raise ValueError("the model has column names; give the other fit the same frame")
     require_alike(model, like)
 
     def resized(array: Any, wanted: Any, spare: Spare | None) -> Any:

@@ -21,7 +21,8 @@ def test_least_squares_boosting_agrees_with_scikit_learn(capsys):
     peer = GradientBoostingRegressor(n_estimators=27, max_depth=1, learning_rate=0.5)
     np.testing.assert_allclose(je.predict(model, X), peer.fit(X, TARGET).predict(X), atol=1e-3)
     assert "27/27" in capsys.readouterr().err
-    assert je.describe(model).startswith("ensemble of 27 members, soft vote\noffset: [101]")
+    heading = f"ensemble of 27 members, soft vote\noffset: [{TARGET.mean():.4g}]\nmember 0, vote"
+    assert je.describe(model).startswith(heading)
 
 
 @pytest.mark.slow

@@ -1,10 +1,12 @@
 """Model files: what is saved comes back, and nothing else is let in."""
 
 import collections
+import dataclasses
 import datetime
 import json
 import os
 import pickle
+import re
 import shutil
 import subprocess
 import sys
@@ -22,8 +24,10 @@ import safetensors.numpy
 from hypothesis import strategies as st
 
 import jaxens as je
-from jaxens.io.container import VERSION
-from jaxens.linear.model import init
+from jaxens.io import bindings, schema
+from jaxens.io.schema import VERSION
+from jaxens.linear.model import SoftmaxModel, init
+from jaxens.sklearn import saving
 from tests.fixtures.make import untidy_estimators, untidy_frame
 
 FIXTURES = Path(__file__).parent / "fixtures" / "version-1"
@@ -100,10 +104,106 @@ def test_only_a_file_of_version_1_cannot_tell_its_rows():
         je.oob_predict(new, X[::-1])
 
 
-def test_a_pickle_that_lacks_later_fields_gets_their_defaults():
-    model = je.load(fixture("forest"))
-    del vars(model.bags)["weighted_subsets"], vars(model.bags)["fingerprint"]
-    assert_same(pickle.loads(pickle.dumps(model)), je.load(fixture("forest")))
+@pytest.mark.parametrize("kind", KINDS)
+def test_an_upgraded_model_has_the_structure_of_a_new_one(kind):
+    old, new = (je.load(fixture(kind, version)) for version in (2, VERSION))
+    assert jax.tree.structure(old) == jax.tree.structure(new)
+
+
+@pytest.mark.parametrize("version", [1, 2])
+def test_an_old_adaboost_without_votes_answers_with_its_class_shares(version, path):
+    manifest, arrays = read_raw(fixture("nested", version))
+    shares = arrays["model.members.model.class_shares"] = np.float32([[0.25, 0, 0.75]] * 3)
+    arrays["model.members.model.vote_weights"][1] = 0
+    write_raw(path, manifest, arrays)
+    X = EXPECTED["nested.X"]
+    found, wanted = (
+        np.array(je.member_probabilities(je.load(file), X))
+        for file in (path, fixture("nested", version))
+    )
+    wanted[1] = shares[1]
+    np.testing.assert_allclose(found, wanted, atol=1e-6)
+
+
+def record(name, /, **fields):
+    return {"type": name, "fields": fields}
+
+
+def old_learner(stump, boosting, bagging):
+    options = {"max_samples": 5, "with_replacement": True, "max_features": None, "vote": "hard"}
+    bagged = record(bagging, learner=stump, n_members=2, **options)
+    return record(boosting, learner=bagged, n_rounds=7, learning_rate=0.5)
+
+
+def test_old_learners_open_as_parameters_and_inside_own_models(path):
+    wanted = je.adaboost(
+        je.bagging(je.stump(), 2, max_samples=5, vote="hard"), 7, learning_rate=0.5
+    )
+    manifest, arrays = read_raw(fixture("pasted_stumps"))
+    parameters = manifest["body"]["content"]["fields"]["parameters"]
+    stump = parameters["values"][place := parameters["keys"].index("estimator")]
+    parameters["values"][place] = old_learner(stump, "jaxens.adaboost", "jaxens.bagging")
+    write_raw(path, manifest, arrays)
+    assert je.load(path).estimator == wanted
+
+    learner = old_learner(stump | {"type": "Tree"}, "AdaBoost", "Bagging")
+    network = record("Network", status=None, signature=None, parts=None, settings=learner)
+    write_raw(path, manifest | {"body": {"kind": "model", "content": network}}, {})
+    types = [Network, *map(type, (wanted, wanted.learner, je.stump()))]
+    assert je.load(path, types=types).settings == wanted
+
+
+class Reworked(je.Model):
+    """`SoftmaxModel`, had it renamed `coef`, lost `default_solver` and gained `temperature`."""
+
+    slopes: jax.Array
+    intercept: jax.Array
+    centre: jax.Array
+    centre_logits: jax.Array
+    loss: jax.Array
+    steps: jax.Array
+    converged: jax.Array
+    temperature: float = je.static(default=1.0)
+
+
+def test_a_class_can_gain_lose_and_rename_fields_without_changing_the_file(path, monkeypatch):
+    def build(coef, default_solver, **fields):
+        return Reworked(slopes=coef, **fields)
+
+    def read(model, field):
+        return (vars(model) | {"coef": model.slopes, "default_solver": True})[field]
+
+    file = fixture("softmax", VERSION)
+    coef = je.load(file).coef
+    monkeypatch.delitem(bindings.BINDINGS, SoftmaxModel)
+    monkeypatch.setitem(bindings.BINDINGS, Reworked, bindings.bind("SoftmaxModel", build, read))
+    np.testing.assert_array_equal(je.load(file).slopes, coef)
+    je.save(je.load(file), path)
+    assert path.read_bytes() == file.read_bytes()
+
+
+def test_a_class_that_is_bound_as_it_is_loses_no_field():
+    assert {binding.kind for binding in saving.BINDINGS.values()} == schema.KINDS.keys()
+    for cls, binding in saving.BINDINGS.items():
+        if binding.build is cls:
+            names = getattr(cls, "_fields", None) or [f.name for f in dataclasses.fields(cls)]
+            assert set(names) == binding.fields.keys(), cls
+
+
+def test_the_manual_gives_the_schema_and_every_form_of_value(path):
+    page = (Path(__file__).parents[1] / "docs" / "model-files.md").read_text("utf-8")
+    assert f"```text\n{schema.TABLE}```" in page
+    assert f"| `version` | {VERSION}." in page
+    assert all(f"`{kind}`" in page for kind in schema.COLUMN_KINDS)
+    for group, dtypes in schema.DTYPE_GROUPS.items():
+        assert f"`{group}` is {' or '.join(dtypes)}" in page
+    values = [np.int8(1), jax.random.key(0), b"", datetime.date.min, (), {}]
+    je.save(Network([*values, np.array(["a"]), np.array([1], "m8[h]")]), path)
+    content = read_raw(path)[0]["body"]["content"]
+    written = {tuple(node) for node, _ in slots(content) if isinstance(node, dict)}
+    forms = re.findall(r"`(\{.*?\})`", page.partition("### Values")[2])
+    listed = {tuple(re.findall(r'"(\w+)":', form)) for form in forms}
+    assert listed == written - {tuple(content["fields"])}
 
 
 @pytest.mark.parametrize("version", [1, VERSION])
@@ -164,8 +264,9 @@ def test_own_classes_load_only_when_named(path):
     assert_same(je.load(path, types=[Network, Layer]), model)
     with pytest.raises(ValueError, match=r"types=\[Network\]"):
         je.load(path, types=[Layer])
-    with pytest.raises(TypeError, match="types must"):
-        je.load(path, types=["Network"])
+    for wrong in ("Network", model, dict):
+        with pytest.raises(TypeError, match="types must"):
+            je.load(path, types=[wrong])
 
 
 def test_own_models_can_be_members_and_hold_keys(path):
@@ -176,6 +277,38 @@ def test_own_models_can_be_members_and_hold_keys(path):
     key, rate = je.load(path, types=[Network]).parts
     assert key == jax.random.key(7)
     assert rate == 0.5
+
+
+def test_ensembles_that_a_user_builds_need_no_types(path):
+    forest = je.load(fixture("forest"))
+    weighted = je.EnsembleModel(forest.members, jnp.arange(3.0), jnp.ones(3), link="softmax")
+    stack = jax.vmap(je.EnsembleModel)(je.load(fixture("stacked")).members)
+    for model in (weighted, stack, je.EnsembleModel(stack)):
+        je.save(model, path)
+        assert_same(je.load(path), model)
+
+
+def test_own_members_are_stacked_evenly_at_any_depth(path):
+    def nested(*shapes):
+        inner = je.EnsembleModel(Network([jnp.ones(shape) for shape in shapes]))
+        return je.EnsembleModel(inner, vote_weights=jnp.ones(2))
+
+    je.save(nested((2, 3), (2, 3, 4)), path)
+    assert_same(je.load(path, types=[Network]), nested((2, 3), (2, 3, 4)))
+    for shapes, problem in [([(2, 3), (2, 4)], "uneven"), ([(3, 3)], "shape"), ([], "shape")]:
+        with pytest.raises(ValueError, match=problem):
+            je.save(nested(*shapes), path)
+
+
+def test_a_subclass_keeps_its_fields_and_its_parents_checks(path):
+    class Tempered(je.EnsembleModel):
+        temperature: float = 2.0
+
+    model = Tempered(je.load(fixture("forest")).members, temperature=3.0)
+    je.save(model, path)
+    assert je.load(path, types=[Tempered]).temperature == 3
+    with pytest.raises(ValueError, match="has shape"):
+        je.save(model.replace(offset=jnp.ones(2)), path)
 
 
 @pytest.mark.parametrize(
@@ -231,6 +364,8 @@ def test_what_cannot_be_saved_is_named(path):
         je.save(Network(jnp.ones(2), settings=np.tanh), path)
     with pytest.raises(TypeError, match="fitted model"):
         je.save(je.stump(), path)
+    with pytest.raises(TypeError, match="two different classes"):
+        je.save(Network(collections.namedtuple("Network", "size")(1)), path)
     with pytest.raises(TypeError, match="finished model"):
         jax.jit(lambda model: je.save(model, path))(init(1, 2))
     assert not path.exists()
@@ -335,11 +470,11 @@ INCONSISTENCIES = [
     ("tree", "child", at([1, 2], 3), "two parents"),
     ("tree", "child", at(0, 0), "spare node"),
     ("tree", "child", lambda a: np.where(a < 0, 0, a), "spare node"),
-    ("tree", "child", lambda a: np.where(a < 0, -(2**31), a), "table of values"),
+    ("tree", "child", lambda a: np.where(a < 0, -(2**31), a), "values are not there"),
     ("tree", "child", lambda a: a.astype(np.int64), "has type"),
-    ("tree", "values", lambda a: a[:2], "table of values"),
-    ("tree", "column", at(0, 3), "column that is not there"),
-    ("tree", "column", at(-1, -1), "column that is not there"),
+    ("tree", "values", lambda a: a[:2], "values are not there"),
+    ("tree", "column", at(0, 3), "column is not there"),
+    ("tree", "column", at(-1, -1), "column is not there"),
     ("tree", "threshold", lambda a: a[:-1], "has shape"),
     ("tree", "gains", lambda a: np.append(a, a), "has shape"),
     ("tree", "levels.table_of", at(2, 1), "table of levels"),
@@ -354,13 +489,13 @@ INCONSISTENCIES = [
     ("forest", "bags.weights", lambda a: np.append(a, a), "spare row"),
     ("forest", "bags.key", lambda a: a[:1], "has shape"),
     ("regression", "bags.weights", at(0, np.nan), "not finite"),
-    ("regression", "members.values", lambda a: np.tile(a, 2), "several outputs"),
+    ("regression", "members.values", lambda a: np.tile(a, 2), "has shape"),
     ("stump_forest", "members.columns", at((0, 0), 3), "column is not there"),
     ("stump_forest", "members.uses", lambda a: ~a, "disagree"),
-    ("stump_forest", "members.model.column", at((0, 0), 1), "column that is not there"),
-    ("nested", "members.model.members.column", at((2, 1, 0), 2), "column that is not there"),
+    ("stump_forest", "members.model.column", at((0, 0), 1), "column is not there"),
+    ("nested", "members.model.members.column", at((2, 1, 0), 2), "column is not there"),
     ("adaboost", "vote_weights", lambda a: a[:-1], "has shape"),
-    ("adaboost", "class_shares", lambda a: a[:-1], "has shape"),
+    ("adaboost", "offset", lambda a: a[:-1], "has shape"),
     ("softmax", "coef", lambda a: a[:-1], "has shape"),
     ("softmax", "intercept", lambda a: a[:1], "has shape"),
     ("forest", "bags.fingerprint", lambda a: a[:1], "has shape"),
@@ -377,6 +512,59 @@ def test_inconsistent_arrays_are_refused_despite_a_valid_checksum(
 ):
     manifest, arrays = read_raw(fixture(kind, VERSION))
     write_raw(path, manifest, arrays | {f"model.{name}": change(arrays[f"model.{name}"])})
+    with pytest.raises(ValueError, match=problem):
+        je.load(path)
+
+
+def edit(*route, to):
+    def change(node):
+        for field in route[:-1]:
+            node = node["fields"][field]
+        node["fields"][route[-1]] = to
+
+    return change
+
+
+def mapping(key, value):
+    return {"keys": [key], "values": [value]}
+
+
+BAD_FIELDS = [
+    ("tree", edit("depth", to=3), "has the fields"),
+    ("tree", edit("levels", to=None), "belong to nothing"),
+    ("tree", edit("levels", to=record("jaxens.Reals", n_outputs=1)), "must be Levels"),
+    ("tree", edit("child", to=1), "must be int32"),
+    ("tree", edit("signature", "float64", to=0), "must be bool"),
+    ("tree", edit("signature", "n_rows", to=-1), "number of rows"),
+    ("tree", edit("signature", "n_features", to=0), "cannot be 0"),
+    ("tree", edit("signature", "n_features", to=2**40), "number of columns"),
+    ("tree", edit("signature", "names", to={"tuple": ["a", "b"]}), "column names"),
+    ("tree", edit("signature", "target", "n_outputs", to=4), "has shape"),
+    ("softmax", edit("centre", to=None), "come together"),
+    ("forest", edit("vote", to="loud"), "must be 'soft'"),
+    ("forest", edit("members", to=record("jaxens.Reals", n_outputs=3)), "no model"),
+    ("forest", edit("bags", "max_samples", to=1.5), "share"),
+    ("forest", edit("bags", "with_replacement", to=2), "must be bool"),
+    ("estimator", edit("classes", to=None), "labels"),
+    ("estimator", edit("estimator", "name", to="sklearn.AdaBoostClassifier"), "no known estimator"),
+    ("estimator", edit("estimator", "name", to="jaxens.ExtraTreesRegressor"), "another task"),
+    ("estimator", edit("model", "status", to=None), "not sound"),
+    ("estimator", edit("n_features_in", to=4), "column names"),
+    ("estimator", edit("encoding", "kinds", to=mapping(3, "dates")), "not there"),
+    ("estimator", edit("encoding", "kinds", to=mapping(1, "colours")), "unknown kind"),
+    ("estimator", edit("encoding", "kinds", to=mapping(2, "dates")), "no levels"),
+    ("estimator", edit("encoding", "levels", to=mapping(1, {"list": ["z", "a"]})), "out of order"),
+    ("estimator", edit("encoding", "orders", to=mapping(1, {"list": ["r"]})), "unsound"),
+    ("estimator", edit("encoding", "knots", to=mapping(1, None)), "no integers"),
+    ("pasted_softmax", edit("encoding", "levels", to=mapping(0, {"list": ["S"]})), "other columns"),
+]
+
+
+@pytest.mark.parametrize(("kind", "change", "problem"), BAD_FIELDS)
+def test_inconsistent_fields_are_refused(kind, change, problem, path):
+    manifest, arrays = read_raw(fixture(kind, VERSION))
+    change(manifest["body"]["content"])
+    write_raw(path, manifest, arrays)
     with pytest.raises(ValueError, match=problem):
         je.load(path)
 
@@ -418,12 +606,13 @@ def slots(node):
             yield from slots(node[key])
 
 
+@pytest.mark.parametrize("version", [1, VERSION])
 @pytest.mark.parametrize("kind", ["forest", "nested", "estimator"])
-def test_a_malformed_manifest_raises_only_value_error(kind, path):
+def test_a_malformed_manifest_raises_only_value_error(kind, version, path):
     rng, n_refused = np.random.default_rng(2), 0
     junk = [None, -1, 2**70, 0.5, "os.system", [], {}, {"list": [1]}, {"array": "model.status"}]
     for _ in range(200):
-        manifest, arrays = read_raw(fixture(kind))
+        manifest, arrays = read_raw(fixture(kind, version))
         places = list(slots(manifest["body"]))
         node, key = places[rng.integers(len(places))]
         node[key] = junk[rng.integers(len(junk))]

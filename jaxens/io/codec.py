@@ -1,27 +1,26 @@
-"""Nested records as JSON and named arrays.
+"""Objects as JSON and named arrays, and back. A name in a file is looked up, never imported."""
 
-A file names a class, and only the caller's table turns that name into one. Nothing is imported.
-"""
-
-import dataclasses
 import datetime
-from collections.abc import Iterable, Mapping
+import re
+from collections.abc import Iterable
+from types import SimpleNamespace
 from typing import Any
 
 import jax
 import numpy as np
 
 from jaxens.core.arrays import is_key
+from jaxens.io import checks, schema
+from jaxens.io.bindings import MODELS, Binding, Bindings, bind_own
+from jaxens.io.checks import STACK, Lengths, require
 from jaxens.io.container import DTYPES, Arrays
-
-Types = Mapping[str, type]
 
 
 class Encoder:
     """Turns values into JSON, and collects their arrays under names that follow their paths."""
 
-    def __init__(self, own_types: Types) -> None:
-        self.names = {cls: name for name, cls in own_types.items()}
+    def __init__(self, bindings: Bindings) -> None:
+        self.bindings = dict(bindings)
         self.arrays: Arrays = {}
 
     def encode(self, value: Any, path: str) -> Any:
@@ -36,14 +35,18 @@ class Encoder:
             return {"bytes": value.hex()}
         if type(value) is datetime.date:
             return {"date": value.isoformat()}
-        if (fields := field_names(type(value))) is not None:
-            encoded = {name: self.encode(getattr(value, name), f"{path}.{name}") for name in fields}
-            return {"type": self._name(type(value)), "fields": encoded}
         if type(value) in (list, tuple):
             return {type(value).__name__: self._each(value, path)}
         if type(value) is dict:
             items = [self.encode(item, f"{path}.{key}") for key, item in value.items()]
             return {"keys": self._each(value, f"{path}.keys"), "values": items}
+        if type(value) not in self.bindings and (own := bind_own(type(value))):
+            if any(binding.name == own.name for binding in self.bindings.values()):
+                raise TypeError(f"two different classes are named {own.name}; rename one")
+            self.bindings[type(value)] = own
+        if binding := self.bindings.get(type(value)):
+            fields = {f: self.encode(binding.read(value, f), f"{path}.{f}") for f in binding.fields}
+            return {"type": binding.name, "fields": fields}
         raise TypeError(
             f"{path} is a {type(value).__name__}, which a model file cannot hold; it takes arrays, "
             "numbers, strings, dates, None, and lists, dicts, tuples and dataclasses of those"
@@ -70,64 +73,82 @@ class Encoder:
         self.arrays[path] = np.asarray(array, array.dtype.newbyteorder("="), order="C")
         return {"array": path}
 
-    def _name(self, cls: type) -> str:
-        if cls not in self.names and cls.__name__ in self.names.values():
-            raise TypeError(f"two different classes are named {cls.__name__}; rename one")
-        return self.names.setdefault(cls, cls.__name__)
 
+class Decoder:
+    """Builds objects with NumPy arrays, checking each record before its class sees it."""
 
-def field_names(cls: Any) -> tuple[str, ...] | None:
-    """Return the fields of a dataclass or a named tuple, or None for any other class."""
-    if dataclasses.is_dataclass(cls):
-        return tuple(field.name for field in dataclasses.fields(cls))
-    return getattr(cls, "_fields", None) if issubclass(cls, tuple) else None
+    def __init__(self, arrays: Arrays, bindings: Iterable[Binding]) -> None:
+        self.unused, self.bindings = dict(arrays), {each.name: each for each in bindings}
 
+    def content(self, body: Any) -> Any:
+        """Return the model or the estimator that a file holds."""
+        require(body["kind"] in schema.CONTENTS, "it holds neither a model nor an estimator")
+        content = self._field("its content", body["content"], schema.CONTENTS[body["kind"]], {})
+        require(not self.unused, "it has arrays that belong to nothing")
+        return content
 
-def decode(node: Any, arrays: Arrays, types: Types) -> Any:
-    """Rebuild a value, with NumPy arrays. Each is taken out of `arrays`, so it is used once."""
+    def _decode(self, node: Any) -> Any:
+        inner = self._decode
+        match node:
+            case None | bool() | int() | float() | str():
+                return node
+            case {"array": str(name)} if name in self.unused:
+                return self.unused.pop(name)
+            case {"bytes": str(digits)}:
+                return bytes.fromhex(digits)
+            case {"date": str(day)}:
+                return datetime.date.fromisoformat(day)
+            case {"scalar": array}:
+                return inner(array)[()]
+            case {"random_key": words, "impl": str(impl)}:
+                return jax.random.wrap_key_data(inner(words), impl=impl)
+            case {"items": list(items), "shape": list(shape), "kind": "O" | "S" | "T" | "U"}:
+                return np.fromiter(map(inner, items), object).reshape(shape).astype(node["kind"])
+            case {"ticks": ticks, "dtype": str(dtype)} if np.dtype(dtype).kind in "Mm":
+                return inner(ticks).astype(dtype)
+            case {"list": list(items)}:
+                return list(map(inner, items))
+            case {"tuple": list(items)}:
+                return tuple(map(inner, items))
+            case {"keys": list(keys), "values": list(values)}:
+                return dict(zip(map(inner, keys), map(inner, values), strict=True))
+            case {"type": str(name), "fields": dict(nodes)}:
+                return self._record(name, nodes, {})
+        raise ValueError(f"it is inconsistent: {str(node)[:80]} stands for nothing")
 
-    def inner(part: Any) -> Any:
-        return decode(part, arrays, types)
+    def _record(self, name: str, nodes: dict[str, Any], lengths: Lengths) -> Any:
+        if (binding := self.bindings.get(name)) is None:
+            raise ValueError(f"it holds a {name}; if that is your class, pass types=[{name}]")
+        if nodes.keys() != binding.fields.keys():
+            raise ValueError(f"its {name} has the fields {list(nodes)}, not {list(binding.fields)}")
+        fields = {
+            field: self._field(f"{name}.{field}", nodes[field], declared, lengths)
+            for field, declared in binding.fields.items()
+        }
+        checks.check_values(binding.kind, SimpleNamespace(**fields), lengths)
+        built = binding.build(**fields)
+        if isinstance(built, MODELS):  # Of a user's own arrays, only the leading axes are known.
+            shapes = [np.shape(leaf) for leaf in jax.tree.leaves(built)] or [()]
+            stack = lengths.setdefault(STACK, shapes[0][: lengths.get("depth", 0)])
+            require(all(shape[: len(stack)] == stack for shape in shapes), "the members are uneven")
+        return built
 
-    match node:
-        case None | bool() | int() | float() | str():
-            return node
-        case {"array": str(name)} if name in arrays:
-            return arrays.pop(name)
-        case {"bytes": str(digits)}:
-            return bytes.fromhex(digits)
-        case {"date": str(day)}:
-            return datetime.date.fromisoformat(day)
-        case {"scalar": array}:
-            return inner(array)[()]
-        case {"random_key": words, "impl": str(impl)}:
-            return jax.random.wrap_key_data(inner(words), impl=impl)
-        case {"items": list(items), "shape": list(shape), "kind": "O" | "S" | "T" | "U" as kind}:
-            return np.fromiter(map(inner, items), object).reshape(shape).astype(kind)
-        case {"ticks": ticks, "dtype": str(dtype)} if np.dtype(dtype).kind in "Mm":
-            return inner(ticks).astype(dtype)
-        case {"list": list(items)}:
-            return list(map(inner, items))
-        case {"tuple": list(items)}:
-            return tuple(map(inner, items))
-        case {"keys": list(keys), "values": list(values)}:
-            return dict(zip(map(inner, keys), map(inner, values), strict=True))
-        case {"type": str(name), "fields": dict(fields)}:
-            return _record(name, {key: inner(value) for key, value in fields.items()}, types)
-    raise ValueError(f"it is inconsistent: {str(node)[:80]} stands for nothing")
-
-
-def _record(name: str, fields: dict[str, Any], types: Types) -> Any:
-    if name not in types:
-        raise ValueError(f"it holds a {name}; if that is your class, pass types=[{name}] to load")
-    cls: Any = types[name]
-    expected = field_names(cls) or ()
-    if set(fields) != set(expected):
-        raise ValueError(f"its {name} has the fields {list(fields)}, not {list(expected)}")
-    if issubclass(cls, tuple):
-        return tuple.__new__(cls, (fields[field] for field in expected))
-    # As when JAX rebuilds a pytree, __post_init__ must not transform the fields a second time.
-    record = object.__new__(cls)
-    for field, value in fields.items():
-        object.__setattr__(record, field, value)
-    return record
+    def _field(self, label: str, node: Any, declared: str, lengths: Lengths) -> Any:
+        match node:
+            case {"type": str(name), "fields": dict(nodes)} if declared.startswith("model["):
+                _, *leading, columns = re.findall(r"\w+", declared)
+                inner: Lengths = {axis: lengths.get(axis) for axis in ("n_rows", "n_outputs")}
+                # If a model has no array that the schema knows, this tells its leading axes.
+                depth = len(lengths[STACK]) if STACK in lengths else lengths.get("depth", 0)
+                inner |= {"n_features": lengths.get(columns), "depth": depth + len(leading)}
+                model = self._record(name, nodes, inner)
+                require(isinstance(model, MODELS), f"{label} is no model")
+                checks.check_shape(label, inner[STACK], leading, lengths)
+                lengths["n_outputs"] = inner["n_outputs"]
+                return model
+            case {"type": str(name), "fields": dict(nodes)} if declared != "any":
+                kinds = [f"jaxens.{kind}" for kind in declared.split(" | ")]
+                require(name in kinds, f"{label} must be {declared}")
+                return self._record(name, nodes, lengths)
+        checks.check_type(label, value := self._decode(node), declared, lengths)
+        return value

@@ -12,7 +12,8 @@ import numpy as np
 import safetensors
 import safetensors.numpy
 
-VERSION = 2
+from jaxens.io.schema import VERSION
+
 MANIFEST_KEY = "jaxens"
 MAX_MANIFEST_BYTES = 99_000_000  # safetensors reads no header above 100 MB.
 # What safetensors both writes from NumPy and reads back into it.

@@ -15,6 +15,7 @@ nav:
   - model-files.md
   - performance.md
   - scaling.md
+  - extending.md
   - architecture.md
   - API reference:
       - jaxens: api-jaxens.md

@@ -110,6 +110,7 @@ class Residuals(je.Ensemble):
     """A user's own ensemble: least-squares boosting."""
 
     rate: float = 0.5
+    shards_rows = property(lambda self: self.learner.shards_rows)
 
     def start(self, data, resumed):
         (X, _), total = data.features, data.task.total

@@ -13,7 +13,7 @@ from jaxens.core.exact import segment_sums
 from jaxens.core.protocol import Data, Learner, Model
 from jaxens.core.records import static
 from jaxens.core.status import Fault, either
-from jaxens.ensembles.base import MAX_MEMBERS, Ensemble
+from jaxens.ensembles.base import MAX_MEMBERS, Ensemble, Wrapper
 from jaxens.ensembles.model import EnsembleModel
 from jaxens.trees.learner import stump
 
@@ -36,6 +36,7 @@ class AdaBoost(Ensemble):
 
     learning_rate: float | Array
     perfect_weight: float | None = static(default=None)
+    shards_rows = Wrapper.shards_rows
 
     def faults(self, n_rows: Array) -> dict[Fault, Array]:
         """Flag a traced learning rate that is not positive."""

@@ -12,7 +12,7 @@ from jaxens.core.records import static
 from jaxens.core.status import Fault, either, first_fault
 from jaxens.ensembles import fingerprints, sampling
 from jaxens.ensembles.bags import Bags
-from jaxens.ensembles.base import MAX_MEMBERS, Ensemble
+from jaxens.ensembles.base import MAX_MEMBERS, Ensemble, Wrapper
 from jaxens.ensembles.columns import OnColumns
 from jaxens.ensembles.model import EnsembleModel
 from jaxens.run import blocks, meshes
@@ -35,7 +35,7 @@ class Bagging(Ensemble):
     max_features: settings.Amount = static()
     vote: str = static()
     weighted_subsets: bool = static(default=False)
-    independent = True
+    independent, shards_rows = True, Wrapper.shards_rows
 
     @property
     def weights_are_odds(self) -> bool:

@@ -57,6 +57,8 @@ class Ensemble(Stepwise[EnsembleModel], Wrapper):
     meshes, compaction, the progress bar and `resume` then need no code of its own.
     """
 
+    shards_rows = property(lambda self: False)  # until a subclass says that it uses `task.total`
+
     def __post_init__(self) -> None:
         super().__post_init__()
         settings.whole("n_members", self.n_members, most=MAX_MEMBERS)

@@ -78,6 +78,12 @@ def test_the_model_is_a_link_of_an_offset_and_a_weighted_sum(vote):
     np.testing.assert_allclose(je.predict_proba(model, X), expected, atol=1e-6)
 
 
+def test_rows_are_spread_only_for_an_ensemble_that_sums_over_devices():
+    mesh = jax.sharding.AbstractMesh((2,), ("rows",))
+    with pytest.raises(ValueError, match="set its shards_rows"):
+        jax.eval_shape(lambda: fit_small(Jackknife(je.stump(), 4), X, Y, mesh=mesh))
+
+
 def test_bad_settings_are_named():
     with pytest.raises(ValueError, match="n_members must be between"):
         Residuals(STUMP, 0)

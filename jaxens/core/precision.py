@@ -11,6 +11,7 @@ import numpy as np
 SAMPLED_ROWS = 1024
 ENOUGH_VALUES = 2**16  # A column that keeps so many has lost only its last digits.
 WIDE_STEP = 256  # in units of the last place; 4 * ENOUGH_VALUES / SAMPLED_ROWS
+NOISE = 1e-15  # Relative steps as small as that from 0.3 to 0.1 + 0.2 are float64's own rounding.
 WEIGHT_EXPONENT = 60  # Weights within a factor of 2^60 from 1 can be summed and divided in float32.
 
 
@@ -49,6 +50,30 @@ def narrowed(name: str, array: Any, live: Any) -> Any:
     return floats(array)
 
 
+def needs_float64(X: np.ndarray) -> bool:
+    """Tell whether float32 would blur a column of (n, p) numbers, as it does timestamps.
+
+    `narrowed` refuses a column that is mostly lost. Where float64 is at hand, less is enough.
+    """
+    if X.dtype.itemsize < 4 or X.dtype == np.float32:
+        return False
+    low, high = np.fmin.reduce(X).astype(float), np.fmax.reduce(X).astype(float)
+    for j in np.flatnonzero(np.isinf(low) | np.isinf(high)):
+        finite = X[np.isfinite(X[:, j]), j]
+        low[j], high[j] = (finite.min(), finite.max()) if len(finite) else (0, 0)
+    size = np.maximum(-low, high)
+    if np.any((size > 1e30) | ((size > 0) & (size < 1e-30))):
+        return True
+    steps, lost = _steps(_sorted_sample(X).astype(float), np.float32)
+    return bool(
+        np.any((high - low > NOISE * size) & (high - low < size / 4096))
+        or np.any(lost.sum(axis=0) > 0.01 * steps.sum(axis=0))
+        # Past 2^24 even whole numbers merge, so there a single lost value counts.
+        or _steps(np.sort(X[:, size > 2**24].astype(float), axis=0), np.float32)[1].any()
+        or blurred_columns(X, slice(None)).any()
+    )
+
+
 def check_frame(frame: Any, table: Any, live: Any) -> None:
     """Refuse a frame's long integers, if the table that NumPy made of it has merged them."""
     if table.dtype == np.float64 and hasattr(frame, "columns"):
@@ -82,24 +107,37 @@ def blurred_columns(X: np.ndarray, live: Any, dtype: Any = np.float32) -> np.nda
     return flags
 
 
+def _sorted_sample(X: np.ndarray) -> np.ndarray:
+    return np.sort(X[:: max(1, len(X) // SAMPLED_ROWS)], axis=0)
+
+
 def _spread_out(X: np.ndarray, dtype: Any) -> np.ndarray:
     """Flag the columns that a sample shows to be safe, which saves sorting them."""
-    sample = np.sort(X[:: max(1, len(X) // SAMPLED_ROWS)], axis=0)
-    limits = np.finfo(dtype)
+    sample, limits = _sorted_sample(X), np.finfo(dtype)
     wide = np.diff(sample, axis=0) > WIDE_STEP * limits.eps * np.abs(sample[1:]) + limits.tiny
     return wide.sum(axis=0) > 0.75 * len(sample)
 
 
 def _is_blurred(ordered: np.ndarray, dtype: Any, whole_limit: float) -> bool:
-    size, kept = np.abs(ordered[1:].astype(float)), ordered.astype(dtype)
-    # Steps within float64's own rounding, as from 0.3 to 0.1 + 0.2, are no information.
-    steps = (np.diff(ordered) > 1e-15 * size) | (ordered.dtype.kind != "f")
-    merged = (kept[1:] == kept[:-1]) | (np.abs(kept[1:]) + np.abs(kept[:-1]) < np.finfo(dtype).tiny)
-    lost, large = steps & merged, size > whole_limit
+    steps, lost = _steps(ordered, dtype, most_noise=np.inf)
+    large = np.abs(ordered[1:].astype(float)) > whole_limit
     few_left = steps.sum() - lost.sum() < ENOUGH_VALUES
     return (few_left and 2 * lost.sum() > steps.sum()) or (
         2 * (lost & large).sum() > (steps & large).sum()
     )
+
+
+@np.errstate(over="ignore", invalid="ignore")
+def _steps(ordered: np.ndarray, dtype: Any, most_noise: float = 0.5) -> tuple[np.ndarray, ...]:
+    """Flag the steps up between sorted values, and those of them that rounding to `dtype` closes.
+
+    A step between floats counts if it is above `NOISE` of their size, or above `most_noise`.
+    """
+    steps, kept = ordered[1:] > ordered[:-1], ordered.astype(dtype)
+    if ordered.dtype.kind == "f":
+        steps &= np.diff(ordered, axis=0) > np.minimum(NOISE * np.abs(ordered[1:]), most_noise)
+    vanish = np.abs(kept[1:]) + np.abs(kept[:-1]) < np.finfo(dtype).tiny  # XLA takes those for 0.
+    return steps, steps & ((kept[1:] == kept[:-1]) | vanish)
 
 
 def row_weights(weights: Any, any_scale: bool) -> Any:

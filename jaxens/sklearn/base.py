@@ -1,7 +1,6 @@
 """What all estimators share: reading the data, calling the core, and handing back NumPy."""
 
 import contextlib
-import functools
 import threading
 import warnings
 from collections.abc import Callable, Iterator
@@ -16,16 +15,15 @@ from sklearn.utils import check_array, check_consistent_length, check_random_sta
 from sklearn.utils.class_weight import compute_class_weight
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-import jaxens as je
 from jaxens.core import settings
-from jaxens.core.protocol import Signature
+from jaxens.core.precision import needs_float64
+from jaxens.core.protocol import Learner
 from jaxens.explain import out_of_bag
 from jaxens.io import on_device
-from jaxens.run import threads
+from jaxens.run import prediction, threads
 from jaxens.run.fitting import fit_without_warning
 from jaxens.sklearn import parameters, tables
 from jaxens.sklearn.encoding import learn_encoding
-from jaxens.sklearn.widening import in_precision, needs_float64
 
 ONE_HOT_AT_ONCE = 2**24  # entries of a dense one-hot table, where it can be split or avoided
 MAX_ONE_HOT = 2**27  # entries that one column may become, in a fit that copies them a few times
@@ -46,6 +44,10 @@ class Estimator(BaseEstimator):
 
     random_state: Any
     _metric: Callable[..., float]
+    # These stand in where an estimator has no such parameter.
+    n_jobs: int | None = None
+    verbose: int = 0
+    oob_score: Any = False
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Fit the estimator. If that fails, it stays as it was.
@@ -76,7 +78,8 @@ class Estimator(BaseEstimator):
         sample = parameters.Sample(len(y), n_classes, total_weight, self.n_features_in_)
         learner = parameters.learner_for(self, sample, outermost=True)
         if weights is not None and learner.ignores_weight_scale:
-            weights = _ratios(weights)
+            # Rounding to float32 would depend on a common factor, so that is removed first.
+            weights = weights / max(weights[weights > 0].min(), weights.max() / 2**40)
         for_trees = learner.accepts_categorical and learner.accepts_missing
         self.encoding_, rows = learn_encoding(table, weights, self._categorical(), for_trees)
         live: Any = slice(None) if weights is None else weights > 0
@@ -84,64 +87,40 @@ class Estimator(BaseEstimator):
         wide |= weights is not None and not 1e-20 < weights.max() < 1e20
         wide |= jax.enable_x64.value and rows.dtype != np.float32
         key = jax.random.key(check_random_state(self.random_state).randint(2**31 - 1))
-        fit = functools.partial(self._fit_model, learner, key, table, rows, y, weights, n_classes)
-        caveat = fit(wide)
+
+        def fit(wide: bool) -> tuple[Any, str | None]:
+            adapted, X = self._one_hot(learner, _in_precision(rows, wide))
+            with self._running(wide):
+                return fit_without_warning(
+                    adapted,
+                    key,
+                    X,
+                    y if n_classes else _in_precision(y, wide),
+                    weights=weights,
+                    n_classes=n_classes,
+                    categorical=self.encoding_.unordered,
+                    progress=True if self.verbose else None,
+                )
+
+        model, caveat = fit(wide)
         if _stopped_short(caveat) and not wide and np.abs(rows[live]).max() > FAR_VALUE:
-            caveat = fit(True)
+            model, caveat = fit(True)
         if _stopped_short(caveat):
             advice = "the solver stopped short of the optimum; raise max_iter or tol, or lower C"
             warnings.warn(advice, ConvergenceWarning, stacklevel=3)
         elif caveat:
             warnings.warn(caveat, RuntimeWarning, stacklevel=3)
-        if scoring := getattr(self, "oob_score", False):
-            with self._running(wide := self.model_.signature.float64):
-                rows = self.encoding_.expand(in_precision(rows, wide), table)
-                self._score_out_of_bag(rows, y, scoring if callable(scoring) else self._metric)
+        # The model is to take the columns that `encode` gives.
+        width = int(self.encoding_.widths(self.n_features_in_).sum())
+        names = self.encoding_.names and tuple(self.encoded_names_)
+        signature = model.signature._replace(n_features=width, names=names)
+        self.model_ = model.replace(signature=signature)
+        if self.oob_score:
+            self._score_out_of_bag(rows, y, n_classes)
 
-    def _fit_model(
-        self,
-        learner: je.Learner,
-        key: jax.Array,
-        table: tables.Table,
-        rows: np.ndarray,
-        y: np.ndarray,
-        weights: np.ndarray | None,
-        n_classes: int | None,
-        wide: bool,
-    ) -> str | None:
-        """Set `model_`, in float64 or float32, and return the core's warning."""
-        learner, rows = self._spread_levels(learner, in_precision(rows, wide), table)
-        unordered = self.encoding_.levels.keys() - self.encoding_.orders.keys()
-        with self._running(wide):
-            model, caveat = fit_without_warning(
-                learner,
-                key,
-                rows,
-                y if n_classes else in_precision(y, wide),
-                weights=weights,
-                n_classes=n_classes,
-                categorical=unordered if self.encoding_.means is None else None,
-                progress=True if getattr(self, "verbose", 0) else None,
-            )
-        self.model_ = model.replace(signature=self._signature(model.signature))
-        return caveat
-
-    def _spread_levels(
-        self, learner: je.Learner, rows: np.ndarray, table: tables.Table
-    ) -> tuple[je.Learner, np.ndarray]:
+    def _one_hot(self, learner: Learner, rows: np.ndarray) -> tuple[Learner, np.ndarray]:
         """Return the learner and the rows that together give the one-hot model, if it is one."""
-        if self.encoding_.one_hot and len(rows) * self._widths().max() > MAX_ONE_HOT:
-            raise self.encoding_.too_wide(table)
-        return learner, self.encoding_.expand(rows, table)
-
-    def _widths(self) -> np.ndarray:
-        return self.encoding_.widths(self.n_features_in_)
-
-    def _signature(self, signature: Signature) -> Signature:
-        """Describe the columns that `encode` gives."""
-        if self.encoding_.one_hot:
-            signature = signature._replace(n_features=int(self._widths().sum()))
-        return signature._replace(names=self.encoding_.names and tuple(self.encoded_names_))
+        return learner, self.encoding_.expand(rows, MAX_ONE_HOT)
 
     def _read_y(self, y: Any) -> tuple[np.ndarray, int | None]:
         return tables.read_targets(y), None
@@ -152,17 +131,20 @@ class Estimator(BaseEstimator):
     def _categorical(self) -> set[int]:
         return set()
 
-    def _score_out_of_bag(self, rows: np.ndarray, y: np.ndarray, metric: Any) -> None:
-        outputs, judged = jax.device_get(out_of_bag.estimate(self.model_, rows))
-        classes = getattr(self, "classes_", None)
-        n_classes = None if classes is None else len(classes)
-        covered = out_of_bag.coverage(judged, y, self.model_.bags.weights, n_classes)
-        complaint = jax.device_get(covered).complaint(classes)
-        if complaint:
+    def _class_weight(self) -> Any:
+        return None
+
+    def _score_out_of_bag(self, rows: np.ndarray, y: np.ndarray, n_classes: int | None) -> None:
+        with self._running(self.model_.signature.float64):
+            outputs, judged = jax.device_get(out_of_bag.estimate(self.model_, self._expand(rows)))
+            covered = out_of_bag.coverage(judged, y, self.model_.bags.weights, n_classes)
+        if complaint := jax.device_get(covered).complaint(self.classes_ if n_classes else None):
             warnings.warn(complaint, RuntimeWarning, stacklevel=4)
         predicted = self._keep_out_of_bag(outputs)[judged]
+        metric = self.oob_score if callable(self.oob_score) else self._metric
         known = not (complaint or np.isnan(outputs[judged]).any())
-        self.oob_score_ = float(evaluate(metric, y[judged], predicted)) if known else np.nan
+        with _READING:
+            self.oob_score_ = float(metric(y[judged], predicted)) if known else np.nan
 
     def _keep_out_of_bag(self, outputs: np.ndarray) -> np.ndarray:
         """Store the out-of-bag outputs, and return the predictions that they stand for."""
@@ -170,7 +152,7 @@ class Estimator(BaseEstimator):
 
     @contextlib.contextmanager
     def _running(self, wide: bool) -> Iterator[None]:
-        n_jobs = getattr(self, "n_jobs", None)
+        n_jobs = self.n_jobs
         if n_jobs is not None and settings.whole("n_jobs", n_jobs, least=-(2**30)) == 0:
             raise ValueError("n_jobs must not be 0; use None or -1 for all cores")
         if n_jobs is not None and n_jobs < 0:
@@ -180,28 +162,32 @@ class Estimator(BaseEstimator):
 
     def encode(self, X: Any) -> np.ndarray:
         """Return the (n, p) floats that `model_` takes, for use with `jax.jit` or `jaxens`."""
-        rows, table = self._read(X)
-        return self.encoding_.expand(in_precision(rows, self.model_.signature.float64), table)
+        return self._expand(self._read(X))
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """Return a classifier's accuracy, or a regressor's R²."""
-        return evaluate(self._metric, y, self.predict(X), sample_weight=sample_weight)
+        return self._score(y, self.predict(X), sample_weight)
 
-    def _read(self, X: Any) -> tuple[np.ndarray, tables.Table]:
+    def _score(self, y: Any, predicted: np.ndarray, sample_weight: Any) -> float:
+        with _READING:
+            return self._metric(y, predicted, sample_weight=sample_weight)
+
+    def _read(self, X: Any) -> np.ndarray:
         check_is_fitted(self)
         with _READING:
             table = tables.read_table(X, self)
             validate_data(self, X, reset=False, skip_check_array=True)
-        return self.encoding_.apply(table), table
+        return self.encoding_.apply(table)
+
+    def _expand(self, rows: np.ndarray) -> np.ndarray:
+        return self.encoding_.expand(_in_precision(rows, self.model_.signature.float64))
 
     def _answer(self, function: Callable[..., Any], X: Any) -> np.ndarray:
         """Return `function(model_, encode(X))`, without ever holding a large one-hot table."""
-        rows, table = self._read(X)
-        rows = in_precision(rows, self.model_.signature.float64)
-        width = self.model_.signature.n_features
+        rows, width = self._read(X), self.model_.signature.n_features
         size = max(1, ONE_HOT_AT_ONCE // width) if self.encoding_.one_hot else len(rows)
         batches = [rows[start : start + size] for start in range(0, len(rows), size)]
-        answers = [self._call(function, self.encoding_.expand(b, table)) for b in batches]
+        answers = [self._call(function, self._expand(batch)) for batch in batches]
         return answers[0] if len(answers) == 1 else np.concatenate(answers)
 
     def _call(self, function: Callable[..., Any], *arguments: Any) -> np.ndarray:
@@ -246,12 +232,12 @@ class Classifier(ClassifierMixin, Estimator):
 
     def predict(self, X: Any) -> np.ndarray:
         """Return each row's likeliest label."""
-        labels = self._answer(je.predict, X)
+        labels = self._answer(prediction.predict, X)
         return self.classes_[checked_labels(labels)]
 
     def predict_proba(self, X: Any) -> np.ndarray:
         """Return (n, K) class probabilities."""
-        return _as_float64(self._answer(je.predict_proba, X))
+        return _as_float64(self._answer(prediction.predict_proba, X))
 
     def predict_log_proba(self, X: Any) -> np.ndarray:
         """Return the logarithms of `predict_proba`."""
@@ -268,10 +254,7 @@ class Classifier(ClassifierMixin, Estimator):
         return codes, self.n_classes_
 
     def _weigh(self, y: np.ndarray, weights: np.ndarray | None) -> np.ndarray | None:
-        wanted = getattr(self, "class_weight", None)
-        if wanted == "balanced_subsample" and hasattr(self, "bootstrap"):
-            wanted = None if self.bootstrap else "balanced"
-        if wanted is None:
+        if (wanted := self._class_weight()) is None:
             return weights
         totals = np.bincount(y, weights, self.n_classes_)
         # A class that has no weight takes no part in a balance.
@@ -295,7 +278,7 @@ class Regressor(RegressorMixin, Estimator):
 
     def predict(self, X: Any) -> np.ndarray:
         """Return each row's predicted value."""
-        return self._answer(je.predict, X).astype(np.float64)
+        return self._answer(prediction.predict, X).astype(np.float64)
 
     def _keep_out_of_bag(self, outputs: np.ndarray) -> np.ndarray:
         self.oob_prediction_ = outputs[:, 0].astype(np.float64)
@@ -317,12 +300,6 @@ def checked_labels(labels: np.ndarray) -> np.ndarray:
     return labels
 
 
-def evaluate(metric: Callable[..., float], *arguments: Any, **options: Any) -> float:
-    """Call one of scikit-learn's metrics, from any thread."""
-    with _READING:
-        return metric(*arguments, **options)
-
-
 def _stopped_short(caveat: str | None) -> bool:
     return caveat is not None and caveat.startswith("softmax stopped short")
 
@@ -341,9 +318,9 @@ def _read_weights(weights: Any, n_rows: int) -> np.ndarray | None:
     return weights
 
 
-def _ratios(weights: np.ndarray) -> np.ndarray:
-    """Remove any common factor before rounding to float32, which would otherwise depend on it."""
-    return weights / max(weights[weights > 0].min(), weights.max() / 2**40)
+def _in_precision(array: np.ndarray, wide: bool) -> np.ndarray:
+    with np.errstate(over="ignore"):  # Trees put infinity on the right side of any threshold.
+        return array.astype(np.float64 if wide else np.float32, copy=False)
 
 
 def _as_float64(shares: np.ndarray) -> np.ndarray:

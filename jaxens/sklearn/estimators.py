@@ -7,19 +7,12 @@ from typing import Any
 
 import numpy as np
 from scipy import special
-from sklearn.metrics import accuracy_score
 from sklearn.utils import gen_batches
 
-import jaxens as je
-from jaxens.sklearn.base import (
-    ONE_HOT_AT_ONCE,
-    Classifier,
-    Estimator,
-    Regressor,
-    checked_labels,
-    evaluate,
-)
-from jaxens.sklearn.tables import Table
+from jaxens.core.protocol import Learner
+from jaxens.explain.inspection import feature_importances
+from jaxens.explain.members import member_predictions
+from jaxens.sklearn.base import ONE_HOT_AT_ONCE, Classifier, Estimator, Regressor, checked_labels
 
 VOTES_AT_ONCE = 2**24
 
@@ -29,7 +22,7 @@ class _WithImportances(Estimator):
     def feature_importances_(self) -> np.ndarray:
         """Each column's share of the fall in impurity, if the members are trees."""
         try:
-            return self._call(je.feature_importances).astype(np.float64)
+            return self._call(feature_importances).astype(np.float64)
         except TypeError as error:
             raise AttributeError(str(error)) from error
 
@@ -74,7 +67,22 @@ class _Forest(_WithImportances):
 
 
 @dataclass(repr=False, eq=False, kw_only=True)
-class RandomForestClassifier(Classifier, _Forest):
+class _ForestClassifier(Classifier, _Forest):
+    class_weight: Any = None
+
+    def _class_weight(self) -> Any:
+        if self.class_weight == "balanced_subsample":
+            return None if self.bootstrap else "balanced"  # Each member balances its own bag.
+        return self.class_weight
+
+
+@dataclass(repr=False, eq=False, kw_only=True)
+class _ForestRegressor(Regressor, _Forest):
+    criterion: str = "squared_error"
+    max_features: int | float | str | None = 1.0
+
+
+class RandomForestClassifier(_ForestClassifier):
     """Breiman's random forest, with the parameters of scikit-learn's class of this name.
 
     Examples:
@@ -84,31 +92,27 @@ class RandomForestClassifier(Classifier, _Forest):
         ['no']
     """
 
-    class_weight: Any = None
+
+class RandomForestRegressor(_ForestRegressor):
+    """A random forest for real targets, with the parameters of scikit-learn's class.
+
+    Examples:
+        >>> RandomForestRegressor(5, max_depth=1).fit(X, X[:, 0]).feature_importances_.tolist()
+        [1.0, 0.0, 0.0, 0.0]
+    """
 
 
 @dataclass(repr=False, eq=False, kw_only=True)
-class RandomForestRegressor(Regressor, _Forest):
-    """A random forest for real targets, with the parameters of scikit-learn's class."""
-
-    criterion: str = "squared_error"
-    max_features: int | float | str | None = 1.0
-
-
-@dataclass(repr=False, eq=False, kw_only=True)
-class ExtraTreesClassifier(Classifier, _Forest):
-    """A forest with random thresholds, with the parameters of scikit-learn's class."""
+class ExtraTreesClassifier(_ForestClassifier):
+    """A `RandomForestClassifier` with random thresholds, and by default no bootstrap."""
 
     bootstrap: bool = False
-    class_weight: Any = None
 
 
 @dataclass(repr=False, eq=False, kw_only=True)
-class ExtraTreesRegressor(Regressor, _Forest):
-    """Extra trees for real targets, with the parameters of scikit-learn's class."""
+class ExtraTreesRegressor(_ForestRegressor):
+    """A `RandomForestRegressor` with random thresholds, and by default no bootstrap."""
 
-    criterion: str = "squared_error"
-    max_features: int | float | str | None = 1.0
     bootstrap: bool = False
 
 
@@ -118,6 +122,10 @@ class BaggingClassifier(Classifier):
 
     `estimator` is a jaxens learner, a classifier of this module, or scikit-learn's tree, forest or
     logistic regression, whose parameters are translated. It is a full tree by default.
+
+    Examples:
+        >>> BaggingClassifier(je.stump(), 5).fit(X, y).predict_proba(X).shape
+        (128, 3)
     """
 
     estimator: Any = None
@@ -139,6 +147,10 @@ class AdaBoostClassifier(Classifier, _WithImportances):
     """AdaBoost (SAMME), with the parameters of scikit-learn's class.
 
     `estimator` takes what that of `BaggingClassifier` does. It is a stump by default.
+
+    Examples:
+        >>> list(AdaBoostClassifier().fit(X, X[:, 0] > 0).staged_score(X, X[:, 0] > 0))
+        [1.0]
     """
 
     estimator: Any = None
@@ -182,17 +194,16 @@ class AdaBoostClassifier(Classifier, _WithImportances):
 
     def staged_score(self, X: Any, y: Any, sample_weight: Any = None) -> Iterator[float]:
         """Yield the accuracy after each round."""
-        stages = self.staged_predict(X)
-        return (evaluate(accuracy_score, y, found, sample_weight=sample_weight) for found in stages)
+        return (self._score(y, labels, sample_weight) for labels in self.staged_predict(X))
 
     def _running_votes(self, rows: np.ndarray) -> Iterator[np.ndarray]:
         """Yield each class's summed vote weights after each round, in one reused array."""
-        says = np.trim_zeros(self.estimator_weights_, "b")
+        weights = np.trim_zeros(self.estimator_weights_, "b")
         votes = np.zeros((len(rows), self.n_classes_))
-        if not len(says):
+        if not len(weights):
             yield votes + np.exp(np.asarray(self.model_.offset))
-        for say, labels in zip(says, self._call(je.member_predictions, rows), strict=False):
-            votes[np.arange(len(rows)), checked_labels(labels)] += say
+        for weight, labels in zip(weights, self._call(member_predictions, rows), strict=False):
+            votes[np.arange(len(rows)), checked_labels(labels)] += weight
             yield votes
 
 
@@ -212,6 +223,10 @@ class LogisticRegression(Classifier):
 
     It gives each level of a categorical column a coefficient, and fills gaps in other columns with
     their mean. `encoded_names_` names the columns of `coef_`.
+
+    Examples:
+        >>> LogisticRegression(C=10).fit(X, y).coef_.shape
+        (3, 4)
     """
 
     C: float = 1.0
@@ -238,7 +253,8 @@ class LogisticRegression(Classifier):
         caller = sys._getframe(1).f_globals.get("__name__", "")
         if not (self.encoding_.one_hot and caller.startswith("sklearn.feature_selection")):
             return coef
-        blocks = np.split(np.abs(coef), np.cumsum(self._widths())[:-1], axis=1)
+        ends = np.cumsum(self.encoding_.widths(self.n_features_in_))
+        blocks = np.split(np.abs(coef), ends[:-1], axis=1)
         return np.column_stack([block.max(axis=1, initial=0) for block in blocks])
 
     @property
@@ -253,8 +269,8 @@ class LogisticRegression(Classifier):
 
     def decision_function(self, X: Any) -> np.ndarray:
         """Return the logits: (n,) for two classes, and (n, K) for more."""
-        rows, table = self._read(X)
-        logits = self.encoding_.product(rows, table, self.coef_.T) + self.intercept_
+        rows = self._read(X)
+        logits = self.encoding_.product(rows, self.coef_.T) + self.intercept_
         return logits[:, 0] if self.n_classes_ == 2 else logits
 
     def predict(self, X: Any) -> np.ndarray:
@@ -275,13 +291,14 @@ class LogisticRegression(Classifier):
             raise ValueError(f"y holds only one class, {self.classes_[0]}; at least two are needed")
         return codes, n_classes
 
-    def _spread_levels(
-        self, learner: je.Learner, rows: np.ndarray, table: Table
-    ) -> tuple[je.Learner, np.ndarray]:
-        widths = self._widths()
+    def _class_weight(self) -> Any:
+        return self.class_weight
+
+    def _one_hot(self, learner: Learner, rows: np.ndarray) -> tuple[Learner, np.ndarray]:
+        widths = self.encoding_.widths(self.n_features_in_)
         # The dense table has the finer preconditioner, so it is used unless it is large.
         if len(rows) * (widths.sum() - len(widths)) <= ONE_HOT_AT_ONCE:
-            return learner, self.encoding_.expand(rows, table)
+            return learner, self.encoding_.expand(rows)
         n_levels = np.where(np.isin(np.arange(len(widths)), self.encoding_.one_hot), widths, 0)
         return learner.replace(n_levels=tuple(n_levels[widths > 0].tolist())), rows[:, widths > 0]
 

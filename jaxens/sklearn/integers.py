@@ -3,33 +3,37 @@
 import numpy as np
 
 from jaxens.sklearn.cells import LONG, is_rounded
+from jaxens.sklearn.tables import Numeric
 
 
-def learn_knots(values: np.ndarray, for_trees: bool) -> np.ndarray | None:
-    """Return the knots with which `place` keeps exact values apart, or None if floats do.
+def reference_points(column: Numeric, for_trees: bool) -> np.ndarray:
+    """Return the points with which `rank` keeps a column's integers apart, or none if floats do.
 
-    One knot is an origin. If that is not enough, trees get ranks, as order is all that they use.
+    One point is an origin. If that is not enough, trees get ranks, as order is all that they use.
     """
-    ascending = np.sort(values)  # np.unique is many times slower on integers.
+    finite = np.isfinite(column.numbers)
+    if np.all(np.abs(column.numbers[finite]) < LONG) or any_rounded(column.exact[finite]):
+        return np.empty(0)
+    ascending = np.sort(column.exact[finite])  # np.unique is many times slower on integers.
     distinct = ascending[np.append(True, ascending[1:] != ascending[:-1])]
     if not _crowded(distinct.astype(float)):
-        return None
+        return np.empty(0)
     origin = distinct[:1].copy()
-    return distinct if for_trees and _crowded(place(distinct, origin)) else origin
+    return distinct if for_trees and _crowded(rank(distinct, origin)) else origin
 
 
 def _crowded(ascending: np.ndarray) -> bool:
     return bool(np.any(np.diff(ascending) * LONG <= np.abs(ascending[1:])))
 
 
-def place(values: np.ndarray, knots: np.ndarray) -> np.ndarray:
-    """Map knot k to k, linearly between the knots and with a slope of 1 beyond them."""
-    if values.dtype != knots.dtype:  # NumPy would compare them as floats.
-        values, knots = values.astype(object), knots.astype(object)
-    after = np.searchsorted(knots, values, "right")
-    below, above = np.maximum(after - 1, 0), np.minimum(after, len(knots) - 1)
-    start = knots[below].astype(object)
-    step = np.where(below < above, knots[above].astype(object) - start, 1)
+def rank(values: np.ndarray, points: np.ndarray) -> np.ndarray:
+    """Map point k to k, linearly between the points and with a slope of 1 beyond them."""
+    if values.dtype != points.dtype:  # NumPy would compare them as floats.
+        values, points = values.astype(object), points.astype(object)
+    after = np.searchsorted(points, values, "right")
+    below, above = np.maximum(after - 1, 0), np.minimum(after, len(points) - 1)
+    start = points[below].astype(object)
+    step = np.where(below < above, points[above].astype(object) - start, 1)
     return below + ((values.astype(object) - start) / step).astype(float)
 
 

@@ -2,21 +2,21 @@
 
 import math
 import warnings
-from collections.abc import Hashable, Iterable, Sequence
-from typing import Any
+from collections.abc import Hashable, Iterable
 
 import numpy as np
 
 from jaxens.sklearn import cells, integers
+from jaxens.sklearn.tables import Coded
 from jaxens.sklearn.text import FEW_LEVELS, PADDED
 
 
-def find(values: Sequence[Any], levels: list[str], exact: bool, label: str) -> np.ndarray:
-    """Return each value's position among the levels, or NaN if none fits, or several do.
+def find(column: Coded, levels: list[str], exact: bool, label: str) -> np.ndarray:
+    """Return the position of each distinct value among the levels: NaN if none fits, or several.
 
     Unless the levels are `exact`, they may be long integers that were rounded.
     """
-    by_name = {level: index for index, level in enumerate(levels)}
+    values, by_name = column.values, {level: index for index, level in enumerate(levels)}
     found = np.array([by_name.get(cells.level(value), np.nan) for value in values], float)
     unsure = [i for i, v in enumerate(values) if math.isnan(found[i]) or cells.is_rounded(v)]
     if not unsure:
@@ -33,6 +33,7 @@ def find(values: Sequence[Any], levels: list[str], exact: bool, label: str) -> n
             found[i] = by_alias.get(alias, np.nan)
         elif not cells.is_gap_word(value):
             found[i] = by_case.get(cells.caseless(value), np.nan)
+    _check_unseen(column, found, levels, label)
     return found
 
 
@@ -44,18 +45,9 @@ def _index(keys: Iterable[Hashable]) -> dict[Hashable, float]:
     return positions
 
 
-def check_new(
-    values: Sequence[Any], codes: np.ndarray, found: np.ndarray, levels: list[str], label: str
-) -> None:
-    """Refuse a batch that is of another kind than the levels, and warn of one that is mostly new.
-
-    Args:
-        values: The batch's distinct values.
-        codes: (n,) each row's position among them, or -1.
-        found: What `find` gave for them.
-        levels: The levels of the fit.
-        label: The column's name.
-    """
+def _check_unseen(column: Coded, found: np.ndarray, levels: list[str], label: str) -> None:
+    """Refuse a batch that is of another kind than the levels, and warn of one mostly new."""
+    codes, values = column.numbers, column.values
     new = [i for i, v in enumerate(values) if math.isnan(found[i]) and not cells.is_gap_word(v)]
     if not (new and levels):
         return

@@ -1,5 +1,6 @@
 """From an estimator's parameters to a learner. A parameter that is not used here is refused."""
 
+import functools
 import inspect
 import math
 import numbers
@@ -8,14 +9,18 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
-import sklearn.ensemble
-import sklearn.linear_model
-import sklearn.tree
+from sklearn import ensemble, linear_model
+from sklearn.base import ClassifierMixin
+from sklearn.tree import DecisionTreeClassifier, ExtraTreeClassifier
 
-import jaxens as je
 from jaxens.core import settings
+from jaxens.core.protocol import Learner
+from jaxens.ensembles.adaboost import adaboost
+from jaxens.ensembles.bagging import bagging
 from jaxens.ensembles.base import MAX_MEMBERS
+from jaxens.linear.learner import softmax
 from jaxens.sklearn.variants import Balanced, Normalised
+from jaxens.trees.learner import stump, tree
 
 Parameters = dict[str, Any]
 
@@ -35,9 +40,9 @@ class Sample(NamedTuple):
     n_features: int
 
 
-def learner_for(estimator: Any, sample: Sample, *, outermost: bool = False) -> je.Learner:
+def learner_for(estimator: Any, sample: Sample, *, outermost: bool = False) -> Learner:
     """Translate one of our estimators, or one of scikit-learn's that is given as a member."""
-    if isinstance(estimator, je.Learner):
+    if isinstance(estimator, Learner):
         return estimator
     ours = [cls for cls in type(estimator).__mro__ if cls.__module__.startswith("jaxens.sklearn")]
     cls = ours[0] if ours else type(estimator)
@@ -77,13 +82,13 @@ def _columns(value: Any, sample: Sample) -> settings.Amount:
     return min(amount, sample.n_features) if isinstance(amount, int) else amount
 
 
-def _tree(unused: Parameters, sample: Sample, random_thresholds: bool = False) -> je.Learner:
+def _tree(unused: Parameters, sample: Sample, random_thresholds: bool = False) -> Learner:
     share = settings.real("min_weight_fraction_leaf", unused.pop("min_weight_fraction_leaf"))
     if share > 0.5:
         raise ValueError(f"min_weight_fraction_leaf must be at most 0.5, not {share}")
     splitter = _only("splitter", unused.pop("splitter", "best"), "best", "random")
     criterion = unused.pop("criterion")
-    return je.tree(
+    return tree(
         max_depth=unused.pop("max_depth"),
         min_leaf=_rows("min_samples_leaf", unused.pop("min_samples_leaf"), sample),
         min_split=_rows("min_samples_split", unused.pop("min_samples_split"), sample, least=2),
@@ -114,16 +119,16 @@ def _draws(value: Any, sample: Sample) -> int | float:
     return count
 
 
-def _bagged(member: je.Learner, unused: Parameters, sample: Sample, **options: Any) -> je.Learner:
+def _bagged(member: Learner, unused: Parameters, sample: Sample, **options: Any) -> Learner:
     bootstrap = bool(settings.one_of("bootstrap", unused.pop("bootstrap"), True, False))
     if unused["oob_score"] and not bootstrap:
         raise ValueError("oob_score needs bootstrap=True")
     count = settings.whole("n_estimators", unused.pop("n_estimators"), most=MAX_MEMBERS)
     draws = _draws(unused.pop("max_samples"), sample)
-    return je.bagging(member, count, max_samples=draws, replace=bootstrap, **options)
+    return bagging(member, count, max_samples=draws, replace=bootstrap, **options)
 
 
-def _forest(unused: Parameters, sample: Sample, random_thresholds: bool = False) -> je.Learner:
+def _forest(unused: Parameters, sample: Sample, random_thresholds: bool = False) -> Learner:
     if unused["max_samples"] is not None and not unused["bootstrap"]:
         raise ValueError("max_samples needs bootstrap=True")
     member = _tree(unused, sample, random_thresholds)
@@ -132,11 +137,7 @@ def _forest(unused: Parameters, sample: Sample, random_thresholds: bool = False)
     return _bagged(member, unused, sample)
 
 
-def _extra_trees(unused: Parameters, sample: Sample) -> je.Learner:
-    return _forest(unused, sample, random_thresholds=True)
-
-
-def _member(unused: Parameters, sample: Sample, default: je.Learner) -> je.Learner:
+def _member(unused: Parameters, sample: Sample, default: Learner) -> Learner:
     estimator = unused.pop("estimator")
     member = default if estimator is None else learner_for(estimator, sample)
     if member.regression:
@@ -144,25 +145,25 @@ def _member(unused: Parameters, sample: Sample, default: je.Learner) -> je.Learn
     return member
 
 
-def _bagging(unused: Parameters, sample: Sample) -> je.Learner:
+def _bagging(unused: Parameters, sample: Sample) -> Learner:
     amount = unused.pop("max_features")
     n_drawn = settings.feature_count(_columns(amount, sample), sample.n_features)
-    member = _member(unused, sample._replace(n_features=n_drawn), je.tree())
+    member = _member(unused, sample._replace(n_features=n_drawn), tree())
     bagged: Any = _bagged(member, unused, sample, max_features=amount)
     return bagged.replace(weighted_subsets=not bagged.with_replacement)
 
 
-def _adaboost(unused: Parameters, sample: Sample) -> je.Learner:
+def _adaboost(unused: Parameters, sample: Sample) -> Learner:
     count = settings.whole("n_estimators", unused.pop("n_estimators"), most=MAX_MEMBERS)
-    translated = not isinstance(unused["estimator"], je.Learner)
-    member = _member(unused, sample, je.stump())
+    translated = not isinstance(unused["estimator"], Learner)
+    member = _member(unused, sample, stump())
     if translated and not member.ignores_weight_scale:
         member = Normalised(member)
-    boosted = je.adaboost(member, count, learning_rate=unused.pop("learning_rate"))
+    boosted = adaboost(member, count, learning_rate=unused.pop("learning_rate"))
     return boosted.replace(perfect_weight=1.0)
 
 
-def _logistic(unused: Parameters, sample: Sample) -> je.Learner:
+def _logistic(unused: Parameters, sample: Sample) -> Learner:
     # scikit-learn 1.10 replaced C by its inverse, alpha.
     C, alpha = unused.pop("C", 1.0), settings.real("alpha", unused.pop("alpha", 1.0))
     if C != 1 and alpha != 1:
@@ -171,7 +172,7 @@ def _logistic(unused: Parameters, sample: Sample) -> je.Learner:
     if _only("penalty", unused.pop("penalty", "l2"), "l2", None) is None:
         l2 = 0.0
     _only("solver", unused.pop("solver"), "lbfgs", "auto")
-    return je.softmax(
+    return softmax(
         # Two classes share one vector of coefficients in scikit-learn, and have half each here.
         l2=2 * l2 if sample.n_classes == 2 else l2,
         max_steps=settings.whole("max_iter", unused.pop("max_iter")),
@@ -179,23 +180,17 @@ def _logistic(unused: Parameters, sample: Sample) -> je.Learner:
     )
 
 
-BUILDERS: dict[str, Callable[[Parameters, Sample], je.Learner]] = {
-    "AdaBoostClassifier": _adaboost,
-    "BaggingClassifier": _bagging,
-    "DecisionTreeClassifier": _tree,
-    "ExtraTreeClassifier": _tree,
-    "ExtraTreesClassifier": _extra_trees,
-    "ExtraTreesRegressor": _extra_trees,
-    "LogisticRegression": _logistic,
-    "RandomForestClassifier": _forest,
-    "RandomForestRegressor": _forest,
+# Each of our estimators is translated as scikit-learn's class of the same name is.
+_BUILDERS: dict[Any, Callable[[Parameters, Sample], Learner]] = {
+    DecisionTreeClassifier: _tree,
+    ExtraTreeClassifier: _tree,
+    linear_model.LogisticRegression: _logistic,
+    ensemble.RandomForestClassifier: _forest,
+    ensemble.RandomForestRegressor: _forest,
+    ensemble.ExtraTreesClassifier: functools.partial(_forest, random_thresholds=True),
+    ensemble.ExtraTreesRegressor: functools.partial(_forest, random_thresholds=True),
+    ensemble.BaggingClassifier: _bagging,
+    ensemble.AdaBoostClassifier: _adaboost,
 }
-MEMBER_TYPES = (
-    sklearn.tree.DecisionTreeClassifier,
-    sklearn.tree.ExtraTreeClassifier,
-    sklearn.linear_model.LogisticRegression,
-    sklearn.ensemble.RandomForestClassifier,
-    sklearn.ensemble.ExtraTreesClassifier,
-    sklearn.ensemble.BaggingClassifier,
-    sklearn.ensemble.AdaBoostClassifier,
-)
+BUILDERS = {cls.__name__: build for cls, build in _BUILDERS.items()}
+MEMBER_TYPES = [cls for cls in _BUILDERS if issubclass(cls, ClassifierMixin)]

@@ -1,5 +1,6 @@
 """Reading frames, arrays and targets, before anything is learned about them."""
 
+from itertools import compress
 from typing import Any, NamedTuple
 
 import narwhals.stable.v2 as nw
@@ -8,44 +9,106 @@ from scipy import sparse
 from sklearn.utils import check_array, column_or_1d
 
 from jaxens.sklearn import cells
+from jaxens.sklearn.text import kind_of
 
 MAX_DENSE_ENTRIES = 2**30
 FEW_STEPS = 2**10  # Rounding spoils targets that span no more floats than this.
 
 
 class Coded(NamedTuple):
-    """A column of text or objects, whose entries in the table are positions among its values."""
+    """A column of text or objects."""
 
-    values: list[Any]  # distinct and not missing; a missing entry is -1
+    numbers: np.ndarray  # (n,) each row's position among the values, or -1 for a gap
+    values: list[Any]  # distinct and not missing
     declared: bool = False  # whether its dtype is categorical
     order: list[Any] | None = None  # all categories of an ordered dtype, used or not
 
+    @property
+    def is_plain(self) -> bool:
+        """Whether `numbers` says all that there is to know."""
+        return False
 
-class Long(NamedTuple):
-    """A column of integers, whose entries in the table may have lost their last digits."""
+    def counts(self) -> np.ndarray:
+        """Count the rows that hold each value."""
+        return np.bincount(self.numbers + 1, minlength=len(self.values) + 1)[1:]
 
-    exact: np.ndarray  # (n,) int64 or uint64; anything where the table has NaN
+    def only(self, rows: np.ndarray) -> "Coded":
+        """Make gaps of all but the flagged rows, and forget what only the others held."""
+        column = self._replace(numbers=np.where(rows, self.numbers, -1))
+        return column.keep(column.counts() > 0)
+
+    def keep(self, kept: Any) -> "Coded":
+        """Make gaps of all but the flagged values."""
+        codes = np.full(len(self.values) + 1, -1, np.int32)
+        codes[np.flatnonzero(kept)] = range(np.count_nonzero(kept))
+        return self._replace(numbers=codes[self.numbers], values=list(compress(self.values, kept)))
+
+    def infer_kind(self, label: str) -> str:
+        """Tell whether the values are levels, or stand for numbers, dates or durations."""
+        return cells.CATEGORIES if self.declared else kind_of(self.values, self.counts(), label)
+
+    def as_coded(self) -> "Coded":
+        """Return the column as levels."""
+        return self
+
+    def as_numeric(self, kind: str, label: str) -> "Numeric":
+        """Return the column as numbers, after checking that they are of this kind."""
+        sizes = []
+        for value in self.values:
+            found, size = (kind, np.nan) if cells.is_gap_word(value) else cells.measure(value)
+            if found != kind:
+                raise ValueError(f"{label} holds {value!r} among {kind}; convert or blank it")
+            sizes.append(size)
+        exact = np.array([*sizes, np.nan], object)
+        return Numeric(exact.astype(float)[self.numbers], kind, exact[self.numbers])
 
 
-Content = str | Coded | Long
+class Numeric(NamedTuple):
+    """A column of numbers, or of dates or durations in seconds, with the methods of `Coded`."""
+
+    numbers: np.ndarray  # (n,) with NaN for a gap
+    kind: str = cells.NUMBERS
+    long: np.ndarray | None = None  # (n,) the same, if integers have lost digits there
+
+    @property
+    def exact(self) -> np.ndarray:
+        """The numbers with all their digits, and anything in a gap."""
+        return self.numbers if self.long is None else self.long
+
+    @property
+    def is_plain(self) -> bool:
+        return self.kind == cells.NUMBERS and self.long is None
+
+    def only(self, rows: np.ndarray) -> "Numeric":
+        return self._replace(numbers=np.where(rows, self.numbers, np.nan))
+
+    def infer_kind(self, label: str) -> str:
+        return self.kind
+
+    def as_coded(self) -> Coded:
+        codes, present = np.full(len(self.numbers), -1), ~np.isnan(self.numbers)
+        values, codes[present] = np.unique(self.exact[present], return_inverse=True)
+        return Coded(codes, values.tolist())
+
+    def as_numeric(self, kind: str, label: str) -> "Numeric":
+        if self.kind != kind and not np.isnan(self.numbers).all():
+            raise ValueError(f"{label} held {kind} in the fit, but now holds {self.kind}")
+        return self
+
+
+Column = Coded | Numeric
 
 
 class Table(NamedTuple):
-    """Any X, as one matrix of numbers.
+    """Any X, as one matrix of numbers."""
 
-    Attributes:
-        numbers: (n, p) numbers, seconds or codes. It may be the caller's own array.
-        contents: For each column that holds no plain numbers, its kind or its values.
-        names: A frame's column names, as text.
-    """
+    numbers: np.ndarray  # (n, p) numbers, seconds or codes; it may be the caller's own array
+    special: dict[int, Column]  # the columns that hold anything but plain numbers
+    names: tuple[str, ...] | None = None  # of a frame's columns, as text
 
-    numbers: np.ndarray
-    contents: dict[int, Content]
-    names: tuple[str, ...] | None = None
-
-    def label(self, column: int) -> str:
-        """Name a column for a message."""
-        return f"column {self.names[column]!r}" if self.names else f"column {column}"
+    def column(self, j: int) -> Column:
+        """Return one column."""
+        return self.special.get(j) or Numeric(self.numbers[:, j])
 
 
 def read_table(X: Any, estimator: Any) -> Table:
@@ -67,12 +130,12 @@ def read_table(X: Any, estimator: Any) -> Table:
         X = np.array(X, object) if alike.dtype.kind == "U" or _has_long(alike) else alike
     X = check_array(X, dtype=None, ensure_all_finite=False, input_name="X", estimator=estimator)
     if X.dtype.kind in "iu":
-        return Table(X, {j: Long(X[:, j]) for j in _long_columns(X)})
+        return Table(X, {j: Numeric(X[:, j], long=X[:, j]) for j in _long_columns(X)})
     if X.dtype.kind in "bf":
         return Table(X, {})
     if np.can_cast(X.dtype, np.float32):  # NumPy does not know JAX's bfloat16 as a kind of float.
         return Table(X.astype(np.float32), {})
-    return _join([_read_objects(column) for column in X.T], None)
+    return _join([_coded(*_factorize(column)) for column in X.T], None)
 
 
 def _has_long(X: np.ndarray) -> bool:
@@ -103,59 +166,54 @@ def _read_frame(frame: Any) -> Table:
         if all(isinstance(dtype, np.dtype) and dtype.kind in "iuf" for dtype in dtypes):
             X = native.to_numpy()
             long = _long_columns(X) if any(dtype.kind != "f" for dtype in dtypes) else []
-            exact = {j: native.iloc[:, j].to_numpy() for j in long}
-            return Table(X, {j: Long(c) for j, c in exact.items() if c.dtype.kind != "f"}, names)
+            read = {j: Numeric(X[:, j], long=native.iloc[:, j].to_numpy()) for j in long}
+            return Table(X, {j: c for j, c in read.items() if c.exact.dtype.kind != "f"}, names)
     return _join([_read_series(series) for series in frame.iter_columns()], names)
 
 
-def _join(columns: list[tuple[np.ndarray, Any]], names: tuple[str, ...] | None) -> Table:
-    contents = {j: content for j, (_, content) in enumerate(columns) if content != cells.NUMBERS}
-    return Table(np.stack([numbers for numbers, _ in columns]).T, contents, names)
+def _join(columns: list[Column], names: tuple[str, ...] | None) -> Table:
+    special = {j: column for j, column in enumerate(columns) if not column.is_plain}
+    return Table(np.stack([column.numbers for column in columns]).T, special, names)
 
 
-def _read_series(series: Any) -> tuple[np.ndarray, Content]:
+def _read_series(series: Any) -> Column:
     dtype = series.dtype
     if dtype == nw.Float32:
-        return series.to_numpy(), cells.NUMBERS
+        return Numeric(series.to_numpy())
     if dtype in (nw.Int64, nw.UInt64):
-        return _read_integers(series)
+        gaps = series.is_null().to_numpy()
+        exact = (series.fill_null(0) if gaps.any() else series).to_numpy()
+        return Numeric(np.where(gaps, np.nan, exact), long=exact if _has_long(exact) else None)
     if dtype.is_numeric() or dtype == nw.Boolean:
         numbers = series.cast(nw.Float64).to_numpy()
         if dtype.is_float() or not _has_long(numbers):
-            return numbers, cells.NUMBERS
+            return Numeric(numbers)
     if dtype == nw.Datetime and dtype.time_zone:
         utc = series.dt.convert_time_zone("UTC").dt.replace_time_zone(None)
-        return _seconds(utc.to_numpy(), "M8[us]"), cells.ZONED_DATES
+        return _seconds(utc, cells.ZONED_DATES)
     if dtype in (nw.Datetime, nw.Date):
-        times = series.cast(nw.Datetime("us")) if dtype == nw.Date else series
-        return _seconds(times.to_numpy(), "M8[us]"), cells.DATES
+        return _seconds(series.cast(nw.Datetime("us")) if dtype == nw.Date else series, cells.DATES)
     if dtype == nw.Duration:
-        return _seconds(series.to_numpy(), "m8[us]"), cells.DURATIONS
+        return _seconds(series, cells.DURATIONS)
     try:
-        codes, coded = _read_values(series)
+        coded = _coded(*_factorize_series(series))
     except TypeError as error:
         raise TypeError(f"column {series.name!r} cannot be read: {error}") from error
     if dtype in (nw.Categorical, nw.Enum):
-        coded = Coded(coded.values, declared=True, order=_order(series))
-    return codes, coded
+        return coded._replace(declared=True, order=_order(series))
+    return coded
 
 
-def _read_integers(series: Any) -> tuple[np.ndarray, Content]:
-    gaps = series.is_null().to_numpy()
-    exact = (series.fill_null(0) if gaps.any() else series).to_numpy()
-    return np.where(gaps, np.nan, exact), Long(exact) if _has_long(exact) else cells.NUMBERS
-
-
-def _read_values(series: Any) -> tuple[np.ndarray, Coded]:
+def _factorize_series(series: Any) -> tuple[np.ndarray, list[Any]]:
     if series.implementation.is_pandas():
         codes, distinct = series.to_native().factorize()
-        return _coded(codes, list(distinct))
+        return codes, list(distinct)
     if series.dtype in (nw.String, nw.Categorical, nw.Enum):
         text = series.cast(nw.String).fill_null("")
         distinct = text.unique().to_list()
         codes = text.replace_strict(distinct, range(len(distinct)), return_dtype=nw.Int32)
-        return _coded(codes.to_numpy(), distinct)
-    return _read_objects(series.to_list())
+        return codes.to_numpy(), distinct
+    return _factorize(series.to_list())
 
 
 def _order(series: Any) -> list[Any] | None:
@@ -169,9 +227,9 @@ def _order(series: Any) -> list[Any] | None:
     return arrow.dictionary.to_pylist() if arrow.type.ordered else None
 
 
-def _seconds(times: np.ndarray, dtype: str) -> np.ndarray:
-    ticks = times.astype(dtype)
-    return np.where(np.isnat(ticks), np.nan, ticks.view(np.int64) / 1e6)
+def _seconds(series: Any, kind: str) -> Numeric:
+    ticks = series.to_numpy().astype("m8[us]" if kind == cells.DURATIONS else "M8[us]")
+    return Numeric(np.where(np.isnat(ticks), np.nan, ticks.view(np.int64) / 1e6), kind)
 
 
 def _factorize(items: Any) -> tuple[np.ndarray, list[Any]]:
@@ -185,16 +243,8 @@ def _factorize(items: Any) -> tuple[np.ndarray, list[Any]]:
     return np.fromiter(map(position.__getitem__, items), np.intp, len(items)), list(position)
 
 
-def _read_objects(items: Any) -> tuple[np.ndarray, Coded]:
-    return _coded(*_factorize(items))
-
-
-def _coded(codes: np.ndarray, distinct: list[Any]) -> tuple[np.ndarray, Coded]:
-    """Renumber codes so that every spelling of a gap is -1."""
-    present = [index for index, value in enumerate(distinct) if not cells.is_missing(value)]
-    renumbered = np.full(len(distinct) + 1, -1, np.int32)
-    renumbered[present] = range(len(present))
-    return renumbered[codes], Coded([distinct[index] for index in present])
+def _coded(codes: np.ndarray, distinct: list[Any]) -> Coded:
+    return Coded(codes, distinct).keep([not cells.is_missing(value) for value in distinct])
 
 
 def read_labels(y: Any) -> tuple[np.ndarray, np.ndarray]:

@@ -12,10 +12,10 @@ import pyarrow as pa
 import pytest
 from scipy import sparse
 
+from jaxens.core.precision import needs_float64
 from jaxens.sklearn import encoding as encodings
 from jaxens.sklearn.encoding import learn_encoding
 from jaxens.sklearn.tables import read_labels, read_table, read_targets
-from jaxens.sklearn.widening import needs_float64
 
 nan = np.nan
 DAY = 86400
@@ -203,8 +203,8 @@ def test_a_linear_model_gets_indicators_and_weighted_means():
     frame = pd.DataFrame({"c": ["b", "a", None, "left out"], "x": [1, 5, nan, 99]})
     encoding, rows = learn(frame, np.array([3.0, 1, 1, 0]), for_trees=False)
     expected, coef = np.array([[0, 1, 1], [1, 0, 5], [0, 0, 2], [0, 0, 99]]), np.array([2, 3, 5])
-    np.testing.assert_allclose(encoding.expand(rows, table(frame)), expected)
-    np.testing.assert_allclose(encoding.product(rows, table(frame), coef), expected @ coef)
+    np.testing.assert_allclose(encoding.expand(rows), expected)
+    np.testing.assert_allclose(encoding.product(rows, coef), expected @ coef)
     assert encoding.encoded_names(2) == ["c=a", "c=b", "x"]
     with pytest.raises(ValueError, match="column 'x' holds infinity"):
         encoding.apply(table(frame.assign(x=np.inf)))
@@ -216,9 +216,9 @@ def test_limits_are_refused_by_name(monkeypatch):
     with pytest.raises(ValueError, match="sparse with shape"):
         table(sparse.coo_array((10**6, 10**6)))
     monkeypatch.setattr(encodings, "MAX_DENSE_ENTRIES", 10)
-    encoding, rows = learn(letters := pd.Series(list("abc")), for_trees=False)
+    encoding, rows = learn(pd.Series(list("abc")), for_trees=False)
     with pytest.raises(ValueError, match="column 'x' has 3 levels, too many"):
-        encoding.expand(rows, table(letters))
+        encoding.expand(rows)
 
 
 @pytest.mark.parametrize(

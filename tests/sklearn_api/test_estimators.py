@@ -20,7 +20,7 @@ from sklearn.tree import DecisionTreeClassifier
 
 import jaxens as je
 import jaxens.sklearn as js
-from jaxens.run import threads
+from jaxens.run import prediction, threads
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
 RNG = np.random.default_rng(0)
@@ -144,7 +144,7 @@ def test_timestamps_as_targets():
 def test_n_jobs_caps_the_threads(n_jobs, forest, monkeypatch):
     seen = []
     monkeypatch.setattr("os.sched_getaffinity", lambda _: range(4), raising=False)
-    monkeypatch.setattr(je, "predict", lambda *_: seen.append(threads.thread_count()) or 0)
+    monkeypatch.setattr(prediction, "predict", lambda *_: seen.append(threads.thread_count()) or 0)
     monkeypatch.setattr(forest, "n_jobs", n_jobs)
     forest.predict(FRAME)
     assert seen == [{-3: 2, 1: 1, 3: 3}.get(n_jobs, 4)]
@@ -221,7 +221,7 @@ def test_saving_keeps_labels_columns_levels_and_parameters(tmp_path):
 
 
 @pytest.mark.parametrize("member", [DecisionTreeClassifier(max_depth=1), je.stump()])
-def test_saving_keeps_the_member_recipe_and_date_labels(member, tmp_path):
+def test_saving_keeps_the_members_parameters_and_date_labels(member, tmp_path):
     y = THREE.astype("M8[D]")
     boosted = js.AdaBoostClassifier(member, n_estimators=5).fit(NUMBERS, y)
     je.save(boosted, tmp_path / "model")

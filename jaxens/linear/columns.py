@@ -6,28 +6,23 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxens.core.arrays import if_known
+from jaxens.core.arrays import if_known, running_total
 from jaxens.core.precision import standard_promotion
 from jaxens.core.protocol import Task
 
 SAMPLED_ROWS = 15
 OUTLYING = 2.0**13  # times a column's typical distance from its centre
-HUDDLED = 2.0**6  # Values this many times farther from the median than from each other huddle.
+CLUSTERED = 2.0**6  # A cluster lies this many times its width from the median.
 WIDE = 2.0**15  # Such a spread may come from a code for missing values that most rows hold.
 # Only a row of weight 0 can reach this. Bounded, it cannot make 0 times infinity.
 FARTHEST = 2.0**40
 
 
 class Scaling(NamedTuple):
-    """Where each column's values lie, outliers aside. The optimum does not depend on it.
+    """Where each column's values lie, outliers aside. The optimum does not depend on it."""
 
-    Attributes:
-        centre: (p,) typical values.
-        spread: (p,) halves of the largest distances from them, since a whole one can overflow.
-    """
-
-    centre: Array
-    spread: Array
+    centre: Array  # (p,) typical values
+    spread: Array  # (p,) halves of the largest distances from them, as a whole one can overflow
 
     @property
     def unit(self) -> Array:
@@ -53,33 +48,19 @@ class Scaling(NamedTuple):
 
 
 class Columns(NamedTuple):
-    """A table, prepared once for all members of an ensemble.
+    """A table, prepared once for all members of an ensemble."""
 
-    Attributes:
-        X: (n, p) the table as given.
-        scaling: That of the rows of positive weight, or in a column with outliers a guess.
-        values: (n, p) the table in that scaling.
-        has_outliers: (p,) flags, or None if the table looks too tame to be worth compiling the
-            stages that outliers need.
-    """
-
-    X: Array
-    scaling: Scaling
-    values: Array
-    has_outliers: Array | None
+    X: Array  # (n, p) as given
+    scaling: Scaling  # of the rows of positive weight, or in a column with outliers a guess
+    values: Array  # (n, p) in that scaling
+    has_outliers: Array | None  # (p,), or None if it looks too tame to compile the stages for them
 
 
 class LiveRows(NamedTuple):
-    """The rows of positive weight, numbered across all devices.
+    """The rows of positive weight, numbered across all devices."""
 
-    Attributes:
-        running: (n,) how many of them there are up to and including each of this device's rows.
-        before: How many are on earlier devices.
-        size: How many there are in all.
-    """
-
-    running: Array
-    before: Array
+    running: Array  # (n,) how many there are up to and including each of this device's rows
+    before: Array  # how many are on earlier devices
     size: Array
 
     def find(self, ranks: Array) -> tuple[Array, Array]:
@@ -90,7 +71,7 @@ class LiveRows(NamedTuple):
 
 def live_rows(weights: Array, task: Task) -> LiveRows:
     """Number the rows of positive weight, so that a choice among them ignores the others."""
-    running = jnp.cumsum(weights > 0, dtype=jnp.int32)
+    running = running_total(weights > 0)
     before = task.total_before(running[-1])
     return LiveRows(before + running, before, task.total(running[-1]))
 
@@ -134,8 +115,8 @@ def _centre_and_typical_gap(X: Array, weights: Array, task: Task) -> tuple[Array
     n_nearer, n_zeros = (gaps[None] <= gaps[:, None]).sum(axis=1), (gaps == 0).sum(axis=0)
     in_far_half = (gaps > 0) & (2 * n_nearer >= SAMPLED_ROWS + n_zeros[None])
     typical = jnp.min(jnp.where(in_far_half, gaps, jnp.inf), axis=0)
-    # Where most rows hold a code for missing values, the others huddle far from the median.
+    # Where most rows hold a code for missing values, the others cluster far from the median.
     low = jnp.min(jnp.where(gaps > 0, sample, jnp.inf), axis=0)
     width = half_gap(jnp.max(jnp.where(gaps > 0, sample, -jnp.inf), axis=0), low)
-    huddled = (width > 0) & (width < typical / HUDDLED)
-    return jnp.where(huddled, low + width, centre), jnp.where(huddled, width / 2, typical)
+    clustered = (width > 0) & (width < typical / CLUSTERED)
+    return jnp.where(clustered, low + width, centre), jnp.where(clustered, width / 2, typical)

@@ -11,7 +11,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxens.core.arrays import matmul
-from jaxens.linear.objective import Problem, probabilities, relative, rounding
+from jaxens.linear.objective import Problem, probabilities, rounding
 
 LARGEST_HESSIAN = 640
 MOST_ENTRIES = 2**23  # in all blocks together
@@ -45,18 +45,12 @@ def plan(shape: tuple[int, int], n_levels: int = 0) -> Plan:
 
 
 class Whitening(NamedTuple):
-    """A linear map from round coordinates to changes of `theta`.
+    """A linear map from round coordinates to changes of `theta`: a preconditioner."""
 
-    Attributes:
-        scale: One over the root of the Hessian's diagonal, in the shape of the coordinates.
-        factors: The inverse Cholesky factors of the blocks of correlations, if there are any.
-            They leave out the rare levels, which come first.
-        all_classes: Whether the coordinates have a row for the reference class too.
-    """
-
-    scale: Array
+    scale: Array  # one over the root of the Hessian's diagonal, in the shape of the coordinates
+    # The inverse Cholesky factors of any blocks of correlations, less the rare levels at the front.
     factors: Array | None
-    all_classes: bool
+    all_classes: bool  # whether the coordinates have a first row for the reference class
 
     def to_theta(self, step: Array) -> Array:
         """Map a step in round coordinates to a change of `theta`."""
@@ -65,7 +59,8 @@ class Whitening(NamedTuple):
             rare, rest = jnp.split(step, [max(step.shape[1] - side, 0)], axis=1)
             rest = matmul(rest.reshape(n_blocks, -1, side), self.factors).reshape(rest.shape)
             step = jnp.concatenate([rare, rest], axis=1)
-        return relative(step * self.scale) if self.all_classes else step * self.scale
+        step *= self.scale
+        return step[1:] - step[:1] if self.all_classes else step
 
     def singular(self) -> Array:
         """Tell whether some direction has so little curvature that rounding may hide it."""
@@ -120,7 +115,7 @@ def whiten(problem: Problem, theta: Array) -> Whitening:
     def block(of_its_classes: tuple[Array, ...]) -> Array:
         leverage, variance, diagonal = (array.mean(axis=0) for array in of_its_classes)
         X, rows, boost = _sample(problem, leverage, n_sampled, side)
-        gram = problem.task.total(_gram(X * (variance[rows] * boost)[:, None], X))
+        gram = problem.task.total(matmul((X * (variance[rows] * boost)[:, None]).T, X))
         gram += jnp.diag(ridge[0, -side:])
         return _inverse_factor(gram, lax.rsqrt(jnp.maximum(diagonal, FLAT)))
 
@@ -163,10 +158,6 @@ def _sample(
     return problem.take(rows).last_columns(width), rows, boost
 
 
-def _gram(left: Array, right: Array) -> Array:
-    return matmul(left.T, right)
-
-
 def _hessian(problem: Problem, X: Array, root: Array, variance: Array) -> Array:
     """Sum (diag(p) - p p') times x x' over some rows, and add the penalty's curvature."""
     n_logits, width = problem.shape
@@ -175,13 +166,18 @@ def _hessian(problem: Problem, X: Array, root: Array, variance: Array) -> Array:
         return (factors.T[:, :, None] * X[:, None]).reshape(len(X), -1)
 
     same = jnp.eye(n_logits, dtype=bool)[:, None, :, None]
-    blocks = _gram(by_class(variance), X).reshape(n_logits, width, 1, width)
+    blocks = matmul(by_class(variance).T, X).reshape(n_logits, width, 1, width)
     if n_logits > 1:
-        across = _gram(by_class(root), by_class(root))
+        across = matmul(by_class(root).T, by_class(root))
         blocks = jnp.where(same, blocks, -across.reshape(2 * problem.shape))
     centring = same.astype(X.dtype) - 1 / problem.task.n_outputs
     blocks = problem.task.total(blocks) + centring * jnp.diag(problem.penalty)[None, :, None]
     return blocks.reshape(n_logits * width, -1)
+
+
+class _Cholesky(NamedTuple):
+    lower: Array  # NaN until a ridge is enough
+    next_ridge: Array
 
 
 @jax.custom_batching.sequential_vmap  # A batched LAPACK call can hang: see `guard_threads`.
@@ -192,13 +188,13 @@ def _inverse_factor(matrix: Array, unit: Array) -> Array:
     # The true diagonal is 1. Where the sample missed a rare column, its steps would be huge.
     correlations += eye * jnp.maximum(0.5 - correlations, 0)
 
-    def attempt(state: tuple[Array, Array]) -> tuple[Array, Array]:
-        ridged = correlations + state[0] * eye
-        return 100 * state[0], lax.linalg.cholesky(ridged, symmetrize_input=False)
+    def attempt(last: _Cholesky) -> _Cholesky:
+        lower = lax.linalg.cholesky(correlations + last.next_ridge * eye, symmetrize_input=False)
+        return _Cholesky(lower, 100 * last.next_ridge)
 
-    _, lower = lax.while_loop(
-        lambda state: ~jnp.isfinite(state[1][-1, -1]) & (state[0] < 1e6),
+    found = lax.while_loop(
+        lambda last: ~jnp.isfinite(last.lower[-1, -1]) & (last.next_ridge < 1e6),
         attempt,
-        (jnp.asarray(RIDGE * jnp.finfo(eye.dtype).eps, eye.dtype), eye * jnp.nan),
+        _Cholesky(eye * jnp.nan, jnp.asarray(RIDGE * jnp.finfo(eye.dtype).eps, eye.dtype)),
     )
-    return jax.scipy.linalg.solve_triangular(lower, eye, lower=True)
+    return jax.scipy.linalg.solve_triangular(found.lower, eye, lower=True)

@@ -18,7 +18,7 @@ class _State(NamedTuple):
     """Where the optimiser is."""
 
     params: Any
-    moments: Any
+    opt_state: Any
     steps: Array
     gap: Array  # the estimated height above the optimum, as a share of the objective
     goes_on: Array
@@ -50,48 +50,43 @@ def minimise(
         def value_fn(params: Array) -> Array:
             # A line search differentiates this, and gets the gradient that is summed over devices.
             fixed = lax.stop_gradient(params)
-            _, loss, gradient = rows.at(start + fixed * scale)
+            _, loss, gradient = rows.evaluate(start + fixed * scale)
             return loss + jnp.vdot(gradient * scale, params - fixed)
 
-        point = rows.at(start + getattr(state.params, "fast", state.params) * scale)
-        params, moments = _update(optimizer, state, point.loss, point.gradient * scale, value_fn)
-        steps = state.steps + 1
-        moved = _State(params, moments, steps, state.gap, steps < max_steps)
+        point = rows.evaluate(start + getattr(state.params, "fast", state.params) * scale)
+        moved = _update(optimizer, state, point.loss, point.gradient * scale, value_fn)
+        moved = moved._replace(goes_on=moved.steps < max_steps)
         if whitening is None:
             return moved
         stopped = state._replace(goes_on=jnp.bool(False))
         arrived = gap_at(point, whitening) <= tol * tol
-        return jax.tree.map(lambda *both: jnp.where(arrived, *both), stopped, moved)
+        return optax.tree.where(arrived, stopped, moved)
 
     def run(state: _State) -> _State:
         """Judge the state by the curvature where it is, and step on until it seems to arrive."""
-        theta = start + _outcome(state, state.steps >= max_steps) * scale
-        whitening = curvature.whiten(problem, theta)
-        gap = gap_at(problem.at(theta), whitening)
         spent = state.steps >= max_steps
+        theta = start + _outcome(state, spent) * scale
+        whitening = curvature.whiten(problem, theta)
+        gap = gap_at(problem.evaluate(theta), whitening)
         gap = jnp.where(spent & (gap <= whitening.least_gap()), 0, gap)
         judged = state._replace(gap=gap, goes_on=~spent & ~(gap <= tol * tol))
         watch = whitening if batch_size is None else None
         end = lax.while_loop(lambda state: state.goes_on, lambda state: step(watch, state), judged)
         return end._replace(goes_on=end.steps > state.steps)
 
-    params = _first_params(optimizer, jnp.zeros_like(start))
+    zero = jnp.zeros_like(start)
+    pair = optax.LookaheadParams(zero, zero)  # as `optax.lookahead` wants its parameters
+    params = pair if _find(optax.LookaheadState, jax.eval_shape(optimizer.init, pair)) else zero
     begun = _State(params, optimizer.init(params), jnp.int32(0), tol, jnp.bool(True))
     end = lax.while_loop(lambda state: state.goes_on, run, begun)
     theta = start + _outcome(end, end.steps >= max_steps) * scale
-    return Solution(theta, problem.at(theta).loss, end.steps, end.gap <= tol * tol)
+    return Solution(theta, problem.evaluate(theta).loss, end.steps, end.gap <= tol * tol)
 
 
-def _find(kind: type, moments: Any) -> Any:
+def _find(kind: type, opt_state: Any) -> Any:
     """Return the state of this kind among those of a chain or a wrapper, or None."""
-    parts = jax.tree.leaves(moments, is_leaf=lambda part: isinstance(part, kind))
+    parts = jax.tree.leaves(opt_state, is_leaf=lambda part: isinstance(part, kind))
     return next((part for part in parts if isinstance(part, kind)), None)
-
-
-def _first_params(optimizer: optax.GradientTransformation, zero: Array) -> Any:
-    """Return the parameters to start from, which `optax.lookahead` wants as a pair."""
-    pair = optax.LookaheadParams(zero, zero)
-    return pair if _find(optax.LookaheadState, jax.eval_shape(optimizer.init, pair)) else zero
 
 
 def _outcome(state: _State, spent: Array) -> Array:
@@ -99,9 +94,9 @@ def _outcome(state: _State, spent: Array) -> Array:
     current = offered = getattr(state.params, "fast", state.params)
     if isinstance(state.params, optax.LookaheadParams):
         offered = state.params.slow
-    elif averaged := _find(optax.contrib.ScheduleFreeState, state.moments):
+    elif averaged := _find(optax.contrib.ScheduleFreeState, state.opt_state):
         offered = optax.contrib.schedule_free_eval_params(averaged, current)
-    elif (sam := _find(optax.contrib.SAMState, state.moments)) and sam.cache is not None:
+    elif (sam := _find(optax.contrib.SAMState, state.opt_state)) and sam.cache is not None:
         offered = jnp.where(sam.steps_since_sync == 0, current, sam.cache)  # and not the probe
     return jnp.where(spent, offered, current)
 
@@ -112,14 +107,14 @@ def _update(
     value: Array,
     gradient: Array,
     value_fn: Any,
-) -> tuple[Any, Any]:
+) -> _State:
     """Take a step, offering the optimiser what its kind asks for."""
     extras = {"value": value, "grad": gradient, "value_fn": value_fn}
-    if _find(optax.contrib.SAMState, state.moments):
+    if _find(optax.contrib.SAMState, state.opt_state):
         extras = {"grad_fn": lambda params, _: jax.grad(value_fn)(params)}
     try:
-        updates, moments = optax.with_extra_args_support(optimizer).update(
-            gradient, state.moments, state.params, **extras
+        updates, opt_state = optax.with_extra_args_support(optimizer).update(
+            gradient, state.opt_state, state.params, **extras
         )
     except (TypeError, ValueError) as error:
         raise TypeError(
@@ -127,7 +122,8 @@ def _update(
             f"which this one cannot work with ({error}); use it in a loop of your own, with "
             "jaxens.linear.loss"
         ) from error
-    return optax.apply_updates(state.params, updates), moments
+    params = optax.apply_updates(state.params, updates)
+    return state._replace(params=params, opt_state=opt_state, steps=state.steps + 1)
 
 
 def _minibatch(problem: Problem, live: LiveRows, seed: Array, size: int) -> Problem:

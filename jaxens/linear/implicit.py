@@ -12,7 +12,7 @@ from jaxens.linear import curvature
 from jaxens.linear.objective import Problem
 
 MOST_ITERATIONS = 1000
-LOOSEST = 1e-2  # A fit with a larger `tol` may end too far from the optimum to share its slopes.
+MAX_TOL = 1e-2  # A fit with a larger `tol` may end too far from the optimum to share its slopes.
 
 
 @jax.custom_jvp
@@ -29,7 +29,7 @@ def as_optimum(problem: Problem, theta: Array, loss: Array, reached: Array) -> t
 def _follow_problem(primals: Any, tangents: Any) -> Any:
     problem, _, _, reached = primals
     theta, loss = as_optimum(*primals)
-    _, change = jax.jvp(lambda moved: moved.at(theta), (problem,), tangents[:1])
+    _, change = jax.jvp(lambda moved: moved.evaluate(theta), (problem,), tangents[:1])
     whitening = curvature.whiten(*lax.stop_gradient((problem, theta)))
 
     def precondition(residual: Array) -> Array:
@@ -41,10 +41,10 @@ def _follow_problem(primals: Any, tangents: Any) -> Any:
         left, whole = (
             jnp.linalg.norm(whitening.pull_back(a)) for a in (target - hessian(shift), target)
         )
-        return jnp.where(left <= LOOSEST * whole, shift, jnp.nan)
+        return jnp.where(left <= MAX_TOL * whole, shift, jnp.nan)
 
     # The gradient stays 0, so the Hessian times theta's change must cancel the gradient's.
-    _, hessian = jax.linearize(lambda place: problem.at(place).gradient, theta)
+    _, hessian = jax.linearize(lambda place: problem.evaluate(place).gradient, theta)
     # JAX 0.10 cannot transpose `cg` itself.
     shift = lax.custom_linear_solve(hessian, -change.gradient, solve, symmetric=True)
     # With no penalty, so low a loss puts every row on its right side, and no optimum exists.

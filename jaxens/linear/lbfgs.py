@@ -62,11 +62,12 @@ def minimise(
         run = _descend(problem, whitening, last, max_steps - last.steps, tol, volatile)
         steps = last.steps + run.steps
         goes_on = ~run.converged & (run.steps > 0) & (steps < max_steps)
-        return _Progress(
-            run.point, steps, run.converged & ~(blurred & whitening.singular()), goes_on
-        )
+        converged = run.converged & ~(blurred & whitening.singular())
+        return _Progress(run.point, steps, converged, goes_on)
 
-    start = _Progress(problem.at(problem.start()), jnp.int32(0), jnp.bool(False), jnp.bool(True))
+    start = _Progress(
+        problem.evaluate(problem.start()), jnp.int32(0), jnp.bool(False), jnp.bool(True)
+    )
     end = lax.while_loop(lambda progress: progress.goes_on, restart, start)
     return Solution(end.point.theta, end.point.loss, end.steps, end.converged)
 
@@ -91,7 +92,7 @@ def _descend(
         # The first turn does not move: it only finds a direction.
         first = last.steps < 0
         change = whitening.to_theta(last.direction)
-        length, point, moved, _ = _search(problem, last.point, change, first)
+        length, point, moved, _ = _line_search(problem, last.point, change, first)
         place, gradient = last.place + length * last.direction, whitening.pull_back(point.gradient)
         uphill, memory = lbfgs.update(gradient, last.memory, place)
         gap = jnp.maximum(jnp.vdot(gradient, uphill), jnp.vdot(gradient, gradient)) / 2
@@ -104,21 +105,15 @@ def _descend(
         converged = at_floor | (within & (first | ~volatile))
         return _Run(point, place, memory, -uphill, gap, steps, converged, goes_on)
 
-    zero = jnp.zeros_like(whitening.scale)
-    far = jnp.full_like(start.loss, jnp.inf)
-    begun = _Run(
-        start, zero, _memory(lbfgs, zero), zero, far, jnp.int32(-1), jnp.bool(False), jnp.bool(True)
-    )
+    zero, far = jnp.zeros_like(whitening.scale), jnp.full_like(start.loss, jnp.inf)
+    memory: Any = lbfgs.init(zero)
+    # With x64 on, optax keeps float64 weights beside float32 parameters.
+    memory = memory._replace(weights_memory=memory.weights_memory.astype(zero.dtype))
+    begun = _Run(start, zero, memory, zero, far, jnp.int32(-1), jnp.bool(False), jnp.bool(True))
     return lax.while_loop(lambda run: run.goes_on, step, begun)
 
 
-def _memory(lbfgs: optax.GradientTransformation, zero: Array) -> Any:
-    # With x64 on, optax keeps float64 weights beside float32 parameters.
-    memory: Any = lbfgs.init(zero)
-    return memory._replace(weights_memory=memory.weights_memory.astype(zero.dtype))
-
-
-def _search(problem: Problem, start: Point, change: Array, skip: Array) -> _Trial:
+def _line_search(problem: Problem, start: Point, change: Array, skip: Array) -> _Trial:
     """Shorten a step until it is downhill.
 
     The objective is convex, so slopes can vouch for a step whose gain rounding would hide. optax's
@@ -129,7 +124,7 @@ def _search(problem: Problem, start: Point, change: Array, skip: Array) -> _Tria
 
     def attempt(last: _Trial) -> _Trial:
         length = last.length
-        point = problem.at(start.theta + length * change)
+        point = problem.evaluate(start.theta + length * change)
         rise, slope = point.loss - start.loss, jnp.vdot(point.gradient, change)
         clearly_lower = rise < 1e-4 * length * first_slope - noise
         good = (slope <= 0) | clearly_lower | ((rise <= noise) & (slope <= -0.8 * first_slope))
@@ -142,5 +137,5 @@ def _search(problem: Problem, start: Point, change: Array, skip: Array) -> _Tria
         attempt,
         _Trial(jnp.ones_like(first_slope), start, jnp.bool(False), jnp.int32(0)),
     )
-    point = jax.tree.map(lambda new, old: jnp.where(end.good, new, old), end.point, start)
+    point = optax.tree.where(end.good, end.point, start)
     return end._replace(length=jnp.where(end.good, end.length, 0), point=point)

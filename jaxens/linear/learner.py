@@ -1,9 +1,8 @@
 """Softmax regression as a learner."""
 
-from typing import Any
-
 import jax
 import jax.numpy as jnp
+import numpy as np
 import optax
 from jax import Array, lax
 
@@ -15,11 +14,11 @@ from jaxens.core.records import static
 from jaxens.core.status import Fault
 from jaxens.linear import curvature, descent, lbfgs, levels, outliers
 from jaxens.linear.columns import Columns, rescale
-from jaxens.linear.implicit import LOOSEST, as_optimum
+from jaxens.linear.implicit import MAX_TOL, as_optimum
 from jaxens.linear.model import Params, SoftmaxModel, bad_setting
 from jaxens.linear.model import loss as stated_loss
 from jaxens.linear.objective import Solution
-from jaxens.linear.posing import Fit, state_fit
+from jaxens.linear.training import TrainingSet, normalise
 
 ROUNDED = 1e-4  # The share of the objective that rounding an optimum to float32 may cost.
 
@@ -67,26 +66,23 @@ class Softmax(Learner[SoftmaxModel]):
             raise ValueError("l2 and tol must each be one number; sweep them with jax.vmap")
         # The status reports a bad setting. The solver gets one that lets it finish at once.
         l2 = jnp.where(bad_setting(self.l2), 1e38, self.l2)
-        one_hot, order = None, None
+        one_hot = None
         if self.n_levels and any(self.n_levels):
-            numbers, one_hot, order = levels.split(features.X, weights, self.n_levels, task)
-            features = self.take_columns(features, jnp.asarray(numbers))
-        fit = state_fit(features.X, one_hot, y, weights, l2, task)
-        tol = lax.stop_gradient(jnp.asarray(self.tol, fit.X.dtype))
+            one_hot = levels.one_hot(features.X, weights, self.n_levels, task)
+            features = self.take_columns(features, np.flatnonzero(np.equal(self.n_levels, 0)))
+        data = normalise(features.X, one_hot, y, weights, l2, task)
+        tol = lax.stop_gradient(jnp.asarray(self.tol, data.X.dtype))
         with jax.default_matmul_precision("highest"):  # for the products inside optax
-            (theta, loss, steps, converged), scaling, radius = self._solve(
-                key, *lax.stop_gradient((fit, features)), tol
-            )
+            stage = self._solve(key, *lax.stop_gradient((data, features)), tol)
+        theta, loss, steps, converged = stage.solution
         if task.n_outputs > 1:
-            trusted = converged & (tol <= LOOSEST)
-            theta, loss = as_optimum(fit.pose_within(scaling, radius), theta, loss, trusted)
-        coef, centre, logits = fit.restore(theta, scaling)
-        if order is not None:
-            coef, centre = coef[order], centre[order]
+            problem = data.shrunk_problem(stage.scaling, stage.radius)
+            theta, loss = as_optimum(problem, theta, loss, converged & (tol <= MAX_TOL))
+        coef, centre, logits = data.coefficients(theta, stage.scaling)
         return SoftmaxModel(
             coef=coef,
             intercept=logits - matmul(centre, coef),
-            loss=loss * fit.total * fit.heaviest,
+            loss=loss * data.total_weight * data.max_weight,
             steps=steps,
             converged=converged,
             default_solver=self.optimizer is None,
@@ -108,7 +104,7 @@ class Softmax(Learner[SoftmaxModel]):
             features = rescale(X.astype(jnp.float64) if widens else X, weights, task)
             if features.has_outliers is None:
                 features = features._replace(has_outliers=jnp.zeros(task.n_features, bool))
-            again: Any = jax.block_until_ready(_fit(self, key, features, y, weights, task))
+            again = jax.block_until_ready(_fit(self, key, features, y, weights, task))
             if not widens:
                 return again
             narrow = jax.tree.map(lambda a: a.astype("f4") if a.dtype == "f8" else a, again)
@@ -116,18 +112,18 @@ class Softmax(Learner[SoftmaxModel]):
             value = stated_loss(held, features.X, y, weights=weights, l2=self.l2)
             return narrow if again.converged and value <= again.loss * (1 + ROUNDED) else model
 
-    def _solve(self, key: Array, fit: Fit, columns: Columns, tol: Array) -> outliers.Stage:
+    def _solve(self, key: Array, data: TrainingSet, columns: Columns, tol: Array) -> outliers.Stage:
         max_steps, scaling = jnp.asarray(self.max_steps, jnp.int32), columns.scaling
-        if fit.task.n_outputs == 1:
-            theta = fit.pose(scaling, columns.values).start()
+        if data.task.n_outputs == 1:
+            theta = data.problem(scaling, columns.values).start()
             solution = Solution(theta, jnp.zeros_like(tol), jnp.int32(0), jnp.bool(True))
-            return outliers.unshrunk(solution, fit, scaling)
+            return outliers.Stage(solution, scaling, jnp.asarray(jnp.inf))
         if self.optimizer is None:
-            return outliers.minimise(fit, columns, max_steps, tol)
-        scaling = scaling.around(fit.X, fit.weights > 0, fit.task)
-        problem = fit.pose(scaling, scaling.apply(fit.X))
+            return outliers.minimise(data, columns, max_steps, tol)
+        scaling = scaling.around(data.X, data.weights > 0, data.task)
+        problem = data.problem(scaling, scaling.apply(data.X))
         solution = descent.minimise(problem, self.optimizer, self.batch_size, key, max_steps, tol)
-        return outliers.vet(fit, scaling, problem, solution)[0]
+        return outliers.verify(data, scaling, problem, solution)[0]
 
 
 _fit = jax.jit(Softmax.fit)
@@ -157,6 +153,10 @@ def softmax(
             optimum, or when rounding hides further gains.
         batch_size: How many rows to draw for each step. It needs an `optimizer`, and runs all of
             `max_steps`.
+
+    Examples:
+        >>> je.fit(je.softmax(l2=0.1), key, X, y).coef.shape
+        (4, 3)
     """
     if isinstance(optimizer, optax.MultiSteps):
         optimizer = optax.GradientTransformationExtraArgs(optimizer.init, optimizer.update)

@@ -1,7 +1,5 @@
 """Columns of level codes, which stand for one-hot columns that are never built."""
 
-from typing import NamedTuple
-
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
@@ -11,15 +9,12 @@ from jaxens.core.records import Record, static
 
 
 class OneHot(Record):
-    """A table of zeros and ones, held as the places of its ones.
+    """A table of zeros and ones, held as the places of its ones. Rarer levels come first."""
 
-    Attributes:
-        places: (c, n) a column index for each row and coded column, or `width` for none.
-        width: The number of columns.
-    """
-
-    places: Array
+    places: Array  # (c, n) a column index for each row and coded column, or `width` for none
     width: int = static()
+    # Where each column of the expanded table is, among these columns and then the numbers.
+    order: Array | None = None
 
     def per_row(self, theta: Array) -> Array:
         """Multiply (k, width) coefficients by the transposed table."""
@@ -43,22 +38,8 @@ class OneHot(Record):
         return (self.places[:, :, None] == columns[None, None]).any(axis=0)
 
 
-class Split(NamedTuple):
-    """A table as its columns of numbers and its one-hot columns.
-
-    Attributes:
-        numbers: The indices of the columns of numbers.
-        one_hot: The one-hot columns, from the rarest level to the commonest.
-        order: Where each column of the expanded table is, among the one-hot ones and the numbers.
-    """
-
-    numbers: np.ndarray
-    one_hot: OneHot
-    order: Array
-
-
-def split(X: Array, weights: Array, n_levels: tuple[int, ...], task: Task) -> Split:
-    """Separate the columns of codes, which are those with any levels, from the others."""
+def one_hot(X: Array, weights: Array, n_levels: tuple[int, ...], task: Task) -> OneHot:
+    """Encode the columns of codes, which are those with any levels."""
     if len(n_levels) != X.shape[1]:
         raise ValueError(f"n_levels has {len(n_levels)} entries, but X has {X.shape[1]} columns")
     counts = np.array(n_levels, np.int32)
@@ -70,5 +51,4 @@ def split(X: Array, weights: Array, n_levels: tuple[int, ...], task: Task) -> Sp
     rank = jnp.argsort(jnp.argsort(totals)).astype(jnp.int32)
     is_level = np.repeat(counts > 0, np.maximum(counts, 1))
     order = jnp.asarray(width + np.cumsum(~is_level) - 1, jnp.int32).at[is_level].set(rank)
-    ranked = OneHot(jnp.pad(rank, (0, 1), constant_values=width)[given.places], width)
-    return Split(np.flatnonzero(counts == 0), ranked, order)
+    return OneHot(jnp.pad(rank, (0, 1), constant_values=width)[given.places], width, order)

@@ -26,7 +26,27 @@ CANCELS = (
 )
 
 
-class Params(Model):
+class StoppedShort(str):
+    """The warning that the default solver did not reach the optimum."""
+
+
+class _Linear(Model):
+    coef: Array
+    intercept: Array
+
+    def outputs(self, X: Array) -> Array:
+        """Map (n, p) rows to (n, K) class probabilities."""
+        scores = self._logits(X)
+        largest = jnp.finfo(scores.dtype).max / 2  # A logit that overflows still names the class.
+        return jax.nn.softmax(jnp.clip(scores, -largest, largest))
+
+    @standard_promotion()
+    def _logits(self, X: Array) -> Array:
+        inputs.require_width(X, len(self.coef))
+        return matmul(X, self.coef) + jnp.expand_dims(self.intercept, range(X.ndim - 1))
+
+
+class Params(_Linear):
     """Coefficients and intercepts and nothing else, so that `jax.grad` and optax take them.
 
     Attributes:
@@ -34,8 +54,6 @@ class Params(Model):
         intercept: (K,) intercepts.
     """
 
-    coef: Array
-    intercept: Array
     # Not fields, so that a checkpoint of these parameters holds only the two arrays.
     status: ClassVar[None] = None  # type: ignore[misc]
     signature: ClassVar[None] = None  # type: ignore[misc]
@@ -44,12 +62,8 @@ class Params(Model):
         """There is nothing to drop."""
         return self
 
-    def outputs(self, X: Array) -> Array:
-        """Map (n, p) rows to (n, K) class probabilities."""
-        return _probabilities(self, X)
 
-
-class SoftmaxModel(Model):
+class SoftmaxModel(_Linear):
     """A fitted softmax regression.
 
     Attributes:
@@ -63,14 +77,12 @@ class SoftmaxModel(Model):
         centre_logits: (K,) its logits, which `centre @ coef + intercept` gives only to rounding.
     """
 
-    coef: Array
-    intercept: Array
     loss: Array
     steps: Array
     converged: Array
     default_solver: bool = static(default=True)
     centre: Array | None = None
-    centre_logits: Array | None = None
+    centre_logits: Any = None
 
     def replace(self, **changes: Any) -> Self:
         """Return a copy with some fields changed. New parameters void `centre_logits`."""
@@ -88,19 +100,34 @@ class SoftmaxModel(Model):
     def check_rows(self, X: Any) -> None:
         """Refuse rows on which float32 would keep a converted model from agreeing."""
         if self.centre is None:
+            model, X = jax.device_get(self), np.asarray(X)
             with np.errstate(over="ignore", invalid="ignore"):
-                if _cancels(jax.device_get(self), np.asarray(X), np).any():
+                if model._cancels(X, X @ model.coef + model.intercept, np).any():
                     raise ValueError(CANCELS)
 
-    def outputs(self, X: Array) -> Array:
-        """Map (n, p) rows to (n, K) class probabilities."""
-        return self.blank_blurred(X, _probabilities(self, X))
+    @standard_promotion()
+    def _logits(self, X: Array) -> Array:
+        if self.centre is None:
+            scores = super()._logits(X)
+            return blank_unless(~self._cancels(X, scores, jnp)[..., None], scores)
+        inputs.require_width(X, len(self.coef))
+        # Rows are measured from the centre if 0 is far away.
+        terms = self.centre[:, None] * self.coef
+        size = jnp.abs(terms).sum(axis=0).max()
+        # Parameters that were edited without `replace` no longer agree with `centre_logits`.
+        mismatch = jnp.abs(terms.sum(axis=0) + self.intercept - self.centre_logits).max()
+        use = (size > FAR_ORIGIN) & (mismatch <= 2 * rounding(size) * size)
+        origin = jnp.expand_dims(jnp.where(use, self.centre, 0), range(X.ndim - 1))
+        at_origin = jnp.where(use, self.centre_logits, self.intercept)
+        return Params(self.coef, at_origin)._logits(X - origin)
 
-    def blank_blurred(self, X: Array, result: Array) -> Array:
-        """Give NaN for the rows that `check_rows` would refuse."""
-        if self.centre is not None:
-            return result
-        return blank_unless(~_cancels(self, X, jnp)[..., None], result)
+    def _cancels(self, X: Any, scores: Any, xp: Any) -> Any:
+        """Flag the rows whose logits, in a converted model, are small differences of big terms."""
+        size = (abs(X) @ abs(self.coef).max(axis=1))[..., None]
+        # A row that is merely far out has a margin that its rounding cannot close.
+        close = scores > scores.max(axis=-1, keepdims=True) - (10 + 1e-6 * size)
+        converted = xp.isnan(self.loss) & (self.coef.dtype == np.float32)
+        return converted & ((close & (size > LARGEST_TERM)).sum(axis=-1) > 1)
 
     def describe(self, names: Sequence[str]) -> str:
         """Give the coefficients as a table, with a line for each column of X."""
@@ -126,48 +153,11 @@ class SoftmaxModel(Model):
         if not short.any():
             return None
         share = f" in {short.sum()} of {short.size} fits" if short.size > 1 else ""
-        return (
+        return StoppedShort(
             f"softmax stopped short of the optimum{share}, after "
             f"{np.asarray(self.steps)[short].max()} steps; raise max_steps or l2, or turn on "
             "jax_enable_x64"
         )
-
-
-@standard_promotion()
-def _cancels(model: SoftmaxModel, X: Any, xp: Any) -> Any:
-    """Flag the rows whose logits, in a converted model, are small differences of large terms."""
-    size = (abs(X) @ abs(model.coef).max(axis=1))[..., None]
-    scores = X @ model.coef + xp.expand_dims(model.intercept, tuple(range(X.ndim - 1)))
-    # A row that is merely far out has a margin that its rounding cannot close.
-    close = scores > scores.max(axis=-1, keepdims=True) - (10 + 1e-6 * size)
-    converted = xp.isnan(model.loss) & (model.coef.dtype == np.float32)
-    return converted & ((close & (size > LARGEST_TERM)).sum(axis=-1) > 1)
-
-
-def _probabilities(params: Params | SoftmaxModel, X: Array) -> Array:
-    scores = _logits(params, X)
-    largest = jnp.finfo(scores.dtype).max / 2  # A logit that overflows still names the class.
-    return jax.nn.softmax(jnp.clip(scores, -largest, largest))
-
-
-@standard_promotion()
-def _logits(params: Params | SoftmaxModel, X: Array) -> Array:
-    inputs.require_width(X, params.coef.shape[0])
-    base, batch = params.intercept, range(X.ndim - 1)
-    if isinstance(params, SoftmaxModel) and params.centre is not None:
-        centre, base = _origin(params, params.centre, params.centre_logits)
-        X = X - jnp.expand_dims(centre, batch)
-    return matmul(X, params.coef) + jnp.expand_dims(base, batch)
-
-
-def _origin(model: SoftmaxModel, centre: Array, centre_logits: Any) -> tuple[Array, Array]:
-    """Return the point to measure rows from, and its logits: the centre, if 0 is far away."""
-    terms = centre[:, None] * model.coef
-    size = jnp.abs(terms).sum(axis=0).max()
-    # Parameters that were edited without `replace` no longer agree with `centre_logits`.
-    mismatch = jnp.abs(terms.sum(axis=0) + model.intercept - centre_logits).max()
-    use = (size > FAR_ORIGIN) & (mismatch <= 2 * rounding(size) * size)
-    return jnp.where(use, centre, 0), jnp.where(use, centre_logits, model.intercept)
 
 
 def init(n_features: int, n_classes: int) -> Params:
@@ -176,6 +166,10 @@ def init(n_features: int, n_classes: int) -> Params:
     Args:
         n_features: The number of columns, p.
         n_classes: The number of classes, K.
+
+    Examples:
+        >>> je.linear.init(4, 3).coef.shape
+        (4, 3)
     """
     p = settings.whole("n_features", n_features, most=inputs.MAX_FEATURES)
     K = settings.whole("n_classes", n_classes, most=inputs.MAX_CLASSES)
@@ -183,13 +177,17 @@ def init(n_features: int, n_classes: int) -> Params:
 
 
 def logits(params: Params | SoftmaxModel, X: ArrayLike) -> Array:
-    """Return `X @ coef + intercept`: (..., K) for rows of shape (..., p)."""
+    """Return `X @ coef + intercept`: (..., K) for rows of shape (..., p).
+
+    Examples:
+        >>> je.linear.logits(je.linear.init(4, 3), X[0]).tolist()
+        [0.0, 0.0, 0.0]
+    """
     X = read_rows(params, X)
-    if isinstance(params, Params):
-        return _logits(params, X)
     if not is_traced((params, X)):
         params.check_rows(X)
-    return blank_unless(ok(params), params.blank_blurred(X, _logits(params, X)))
+    scores = params._logits(X)
+    return scores if params.status is None else blank_unless(ok(params), scores)
 
 
 def loss(
@@ -219,8 +217,8 @@ def loss(
         ValueError: For bad shapes and, outside a trace, bad values.
 
     Examples:
-        >>> round(float(loss(init(1, 2), [[0.0], [1.0]], [0, 1])), 4)  # 2 ln 2
-        1.3863
+        >>> round(float(je.linear.loss(je.linear.init(4, 3), X, y)), 2)  # 128 ln 3
+        140.62
     """
     X = inputs.table(read_rows(params, X))
     n_rows = np.shape(X)[0]
@@ -228,8 +226,7 @@ def loss(
     weights = np.ones(n_rows, np.float32) if weights is None else weights
     weights = precision.floats(inputs.per_row("weights", weights, n_rows))
     value, status = _loss_and_status(params, X, y, weights, settings.real("l2", l2))
-    if not is_traced(status):
-        raise_for(status)
+    raise_for(status)
     return value
 
 
@@ -243,21 +240,20 @@ def bad_setting(value: Any) -> Array:
 def _loss_and_status(
     params: Params | SoftmaxModel, X: Array, y: Array, weights: Array, l2: Array
 ) -> tuple[Array, Array]:
-    live = weights > 0
+    live, finite = weights > 0, jnp.isfinite(X)
     is_label = y[:, None] == jnp.arange(params.coef.shape[1], dtype=y.dtype)[None]
     status = first_fault(
         {
             Fault.WEIGHTS: bad_setting(weights).any(),
             Fault.LABELS: (live & ~is_label.any(axis=1)).any(),
-            Fault.NOT_FINITE: (live[:, None] & ~jnp.isfinite(X)).any(axis=0),
+            Fault.NOT_FINITE: (live[:, None] & ~finite).any(axis=0),
             Fault.SETTING: bad_setting(l2),
         }
     )
     # A row of weight 0 keeps its values, and so its derivative by weight, unless they overflow.
-    finite = jnp.isfinite(X)
-    scores = logits(params, jnp.where(finite, X, 0))
+    scores = params._logits(jnp.where(finite, X, 0))
     usable = finite.all(axis=1) & jnp.isfinite(jnp.ptp(scores, axis=1)) & is_label.any(axis=1)
     scores = jnp.where((live | usable)[None], scores.T, 0)
     entropies = cross_entropies(scores[1:], jnp.argmax(is_label, axis=1) - 1, scores[0])
     value = objective(entropies, jnp.where(live | usable, weights, 0), params.coef, l2)
-    return blank_unless(status == 0, value), status
+    return blank_unless(ok(params) & (status == 0), value), status

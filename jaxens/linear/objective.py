@@ -17,7 +17,7 @@ from jaxens.core.records import Record
 from jaxens.linear.levels import OneHot
 
 # Rows with a smaller share of the weight do not make the stopping rule any stricter.
-LIGHTEST = 1e-9
+MIN_WEIGHT = 1e-9
 
 
 class Point(NamedTuple):
@@ -38,29 +38,20 @@ class Solution(NamedTuple):
 
 
 class Probabilities(NamedTuple):
-    """Class probabilities, with the complements that subtracting from 1 would round away.
+    """Class probabilities, with the complements that subtracting from 1 would round away."""
 
-    Attributes:
-        p: (K - 1, n) probabilities of the classes other than the reference.
-        complement: (K - 1, n) values of 1 - p.
-        log_total: (n,) logs of the sums of exp(logit - top).
-        top: (n,) highest logits.
-    """
-
-    p: Array
-    complement: Array
-    log_total: Array
-    top: Array
+    p: Array  # (K - 1, n) for the classes other than the reference
+    complement: Array  # (K - 1, n) values of 1 - p
+    log_total: Array  # (n,) logs of the sums of exp(logit - top)
+    top: Array  # (n,) highest logits
 
 
 def probabilities(logits: Array, reference: Array | float = 0.0) -> Probabilities:
     """Apply the softmax to (K - 1, n) logits and those of the reference class."""
     top = lax.stop_gradient(jnp.maximum(jnp.max(logits, axis=0, initial=-jnp.inf), reference))
     odds = jnp.exp(logits - top[None])
-    is_top, reference_is_top = (
-        (logits == top[None]).astype(top.dtype),
-        (top == reference).astype(top.dtype),
-    )
+    is_top = (logits == top[None]).astype(top.dtype)
+    reference_is_top = (top == reference).astype(top.dtype)
     # Terms of exactly 1 are summed apart, so that they do not swallow the small ones.
     lesser = jnp.sum(odds - is_top, axis=0) + (jnp.exp(reference - top) - reference_is_top)
     rest = lesser + (jnp.sum(is_top, axis=0) + reference_is_top - 1)
@@ -70,9 +61,9 @@ def probabilities(logits: Array, reference: Array | float = 0.0) -> Probabilitie
 
 def cross_entropies(logits: Array, y: Array, reference: Array | float = 0.0) -> Array:
     """Return each row's loss, given labels from 0 to K - 2, and -1 for the reference class."""
-    _, _, log_total, top = probabilities(logits, reference)
+    softmax = probabilities(logits, reference)
     own = jnp.where(y < 0, reference, jnp.sum(logits, axis=0, where=_is_label(y, len(logits))))
-    return log_total + (top - own)
+    return softmax.log_total + (softmax.top - own)
 
 
 def objective(
@@ -88,24 +79,14 @@ def _is_label(y: Array, count: int) -> Array:
 
 
 class Problem(Record):
-    """The objective divided by the total weight, on rescaled columns.
+    """The objective divided by the total weight, on rescaled columns."""
 
-    Attributes:
-        X: (n, p) rescaled rows.
-        one_hot: More columns, which come before those of X.
-        ones: (n,) what stands for 1 in those and beside the intercept: less in a shrunk row.
-        y: (n,) labels, with the reference class as -1 and the others from 0 to K - 2.
-        weights: (n,) shares of the total weight.
-        penalty: The strength of the penalty on each column of `theta`; 0 for the intercept.
-        task: How rows are spread over devices.
-    """
-
-    X: Array
-    one_hot: OneHot | None
-    ones: Array
-    y: Array
-    weights: Array
-    penalty: Array
+    X: Array  # (n, p)
+    one_hot: OneHot | None  # more columns, which come before those of X
+    ones: Array  # (n,) what stands for 1 in those and beside the intercept: less in a shrunk row
+    y: Array  # (n,) labels, with the reference class as -1 and the others from 0 to K - 2
+    weights: Array  # (n,) shares of the total weight
+    penalty: Array  # its strength on each column of `theta`; 0 for the intercept
     task: Task
 
     @property
@@ -150,7 +131,7 @@ class Problem(Record):
         """Return the problem with each value of X squared."""
         return self.replace(X=self.X * self.X, ones=self.ones * self.ones)
 
-    def at(self, theta: Array) -> Point:
+    def evaluate(self, theta: Array) -> Point:
         """Evaluate the objective and its gradient."""
         logits = self.per_row(theta)
         p, complement, _, _ = probabilities(logits)
@@ -165,12 +146,12 @@ class Problem(Record):
     def lightest(self) -> Array:
         """Return the least share that a row has: the scale of a loss that hardly matters."""
         least = jnp.min(self.weights, initial=1, where=self.weights > 0)
-        return jnp.maximum(self.task.smallest(least), LIGHTEST)
+        return jnp.maximum(self.task.smallest(least), MIN_WEIGHT)
 
     def start(self) -> Array:
         """Return the best `theta` that has no coefficients."""
         shares = class_totals(self.y + 1, jnp.where(self.ones < 1, 0, self.weights), self.task)
-        log_shares = jnp.log(jnp.maximum(shares, LIGHTEST * self.lightest()))
+        log_shares = jnp.log(jnp.maximum(shares, MIN_WEIGHT * self.lightest()))
         return jnp.zeros(self.shape, self.X.dtype).at[:, -1].set(log_shares[1:] - log_shares[0])
 
 
@@ -183,11 +164,6 @@ def centred(theta: Array) -> Array:
     """Return all K rows, the reference first, shifted to sum to 0, where the penalty is least."""
     rows = jnp.pad(theta, ((1, 0), (0, 0)))
     return rows - rows.mean(axis=0, keepdims=True)
-
-
-def relative(rows: Array) -> Array:
-    """Return `theta`, given a row for each of the K classes with the reference first."""
-    return rows[1:] - rows[:1]
 
 
 def class_totals(y: Array, weights: Array, task: Task) -> Array:

@@ -20,6 +20,7 @@ from jaxens.core.precision import needs_float64
 from jaxens.core.protocol import Learner
 from jaxens.explain import out_of_bag
 from jaxens.io import on_device
+from jaxens.linear.model import StoppedShort
 from jaxens.run import prediction, threads
 from jaxens.run.fitting import fit_without_warning
 from jaxens.sklearn import parameters, tables
@@ -90,22 +91,17 @@ class Estimator(BaseEstimator):
 
         def fit(wide: bool) -> tuple[Any, str | None]:
             adapted, X = self._one_hot(learner, _in_precision(rows, wide))
+            targets = y if n_classes else _in_precision(y, wide)
+            categorical, progress = self.encoding_.unordered, True if self.verbose else None
             with self._running(wide):
                 return fit_without_warning(
-                    adapted,
-                    key,
-                    X,
-                    y if n_classes else _in_precision(y, wide),
-                    weights=weights,
-                    n_classes=n_classes,
-                    categorical=self.encoding_.unordered,
-                    progress=True if self.verbose else None,
+                    adapted, key, X, targets, weights, n_classes, categorical, progress
                 )
 
         model, caveat = fit(wide)
-        if _stopped_short(caveat) and not wide and np.abs(rows[live]).max() > FAR_VALUE:
+        if isinstance(caveat, StoppedShort) and not wide and np.abs(rows[live]).max() > FAR_VALUE:
             model, caveat = fit(True)
-        if _stopped_short(caveat):
+        if isinstance(caveat, StoppedShort):
             advice = "the solver stopped short of the optimum; raise max_iter or tol, or lower C"
             warnings.warn(advice, ConvergenceWarning, stacklevel=3)
         elif caveat:
@@ -298,10 +294,6 @@ def checked_labels(labels: np.ndarray) -> np.ndarray:
             "rows; see whether a member's fit diverged, or those rows hold extreme values"
         )
     return labels
-
-
-def _stopped_short(caveat: str | None) -> bool:
-    return caveat is not None and caveat.startswith("softmax stopped short")
 
 
 def _read_weights(weights: Any, n_rows: int) -> np.ndarray | None:

@@ -2,7 +2,6 @@
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 import optax
 from jax import Array, lax
 
@@ -69,7 +68,8 @@ class Softmax(Learner[SoftmaxModel]):
         one_hot = None
         if self.n_levels and any(self.n_levels):
             one_hot = levels.one_hot(features.X, weights, self.n_levels, task)
-            features = self.take_columns(features, np.flatnonzero(np.equal(self.n_levels, 0)))
+            numbers = [j for j, count in enumerate(self.n_levels) if not count]
+            features = self.take_columns(features, jnp.asarray(numbers, jnp.int32))
         data = normalise(features.X, one_hot, y, weights, l2, task)
         tol = lax.stop_gradient(jnp.asarray(self.tol, data.X.dtype))
         with jax.default_matmul_precision("highest"):  # for the products inside optax
@@ -123,7 +123,7 @@ class Softmax(Learner[SoftmaxModel]):
         scaling = scaling.around(data.X, data.weights > 0, data.task)
         problem = data.problem(scaling, scaling.apply(data.X))
         solution = descent.minimise(problem, self.optimizer, self.batch_size, key, max_steps, tol)
-        return outliers.verify(data, scaling, problem, solution)[0]
+        return outliers.verify(data, scaling, problem, solution).last
 
 
 _fit = jax.jit(Softmax.fit)

@@ -82,7 +82,7 @@ class SoftmaxModel(_Linear):
     converged: Array
     default_solver: bool = static(default=True)
     centre: Array | None = None
-    centre_logits: Any = None
+    centre_logits: Array | None = None
 
     def replace(self, **changes: Any) -> Self:
         """Return a copy with some fields changed. New parameters void `centre_logits`."""
@@ -107,7 +107,7 @@ class SoftmaxModel(_Linear):
 
     @standard_promotion()
     def _logits(self, X: Array) -> Array:
-        if self.centre is None:
+        if self.centre is None or self.centre_logits is None:
             scores = super()._logits(X)
             return blank_unless(~self._cancels(X, scores, jnp)[..., None], scores)
         inputs.require_width(X, len(self.coef))
@@ -187,7 +187,7 @@ def logits(params: Params | SoftmaxModel, X: ArrayLike) -> Array:
     if not is_traced((params, X)):
         params.check_rows(X)
     scores = params._logits(X)
-    return scores if params.status is None else blank_unless(ok(params), scores)
+    return scores if isinstance(params, Params) else blank_unless(ok(params), scores)
 
 
 def loss(

@@ -10,6 +10,7 @@ entropy. Their radii grow until that is negligible. A row that cannot be put on 
 carries loss, and widens the scaling.
 """
 
+import functools
 from typing import Any, NamedTuple
 
 import jax
@@ -42,7 +43,7 @@ class Stage(NamedTuple):
     radius: Array
 
 
-class _Search(NamedTuple):
+class Search(NamedTuple):
     """The last stage, and the scaling and radii of the next."""
 
     last: Stage
@@ -58,25 +59,23 @@ def minimise(data: TrainingSet, columns: Columns, max_steps: Array, tol: Array) 
     problem = data.problem(columns.scaling, columns.values)
     skip = columns.has_outliers is not None and columns.has_outliers.any()
     solution = lbfgs.minimise(problem, jnp.where(skip, 0, max_steps), tol, False)
-    first, found, misled = verify(data, columns.scaling, problem, solution)
+    search = verify(data, columns.scaling, problem, solution)
     if columns.has_outliers is None:
-        return first
-    scaling = optax.tree.where(skip, data.widen(columns.scaling), found)
-    return _in_stages(data, first, scaling, skip | misled, max_steps, tol)
+        return search.last
+    scaling = optax.tree.where(skip, data.widen(columns.scaling), search.scaling)
+    search = search._replace(scaling=scaling, goes_on=skip | search.goes_on)
+    return _in_stages(data, search, max_steps, tol)
 
 
-def verify(
-    data: TrainingSet, scaling: Scaling, problem: Problem, solution: Solution
-) -> tuple[Stage, Scaling, Array]:
-    """Withdraw `converged` if far rows, none of them shrunk, could have misled the solver.
-
-    Also return the scaling of the rows that carry the loss, and whether they could.
-    """
+def verify(data: TrainingSet, scaling: Scaling, problem: Problem, solution: Solution) -> Search:
+    """Withdraw `converged` if far rows could have misled the solver, and then call for stages."""
     active = _active_rows(problem, cross_entropies(problem.per_row(solution.theta), problem.y))
     narrow = (_rough_variances(problem, active) < 1e-5) & (problem.penalty < HIDDEN**-2)
     found, misled = _rescale_if(narrow[problem.n_levels : -1].any(), data, scaling, active)
     solution = solution._replace(converged=solution.converged & ~misled)
-    return Stage(solution, scaling, jnp.full_like(data.weights, jnp.inf)), found, misled
+    first = Stage(solution, scaling, jnp.full_like(data.weights, jnp.inf))
+    radius, far = jnp.full_like(data.weights, FIRST_RADIUS), jnp.full_like(solution.loss, jnp.inf)
+    return Search(first, found, radius, far, jnp.int32(1), misled)
 
 
 def _rough_variances(problem: Problem, rows: Array) -> Array:
@@ -111,20 +110,14 @@ def _rescale_if(needed: Array, data: TrainingSet, scaling: Scaling, rows: Array)
 
 @jax.custom_batching.sequential_vmap  # One copy of the table at a time is enough.
 @standard_promotion()
-def _in_stages(
-    data: TrainingSet, first: Stage, scaling: Scaling, goes_on: Array, max_steps: Array, tol: Array
-) -> Stage:
-    radius, far = jnp.full_like(first.radius, FIRST_RADIUS), jnp.full_like(tol, jnp.inf)
-    return lax.while_loop(
-        lambda search: search.goes_on,
-        lambda search: _advance(data, search, first.scaling, max_steps, tol),
-        _Search(first, scaling, radius, far, jnp.int32(1), goes_on),
-    ).last
+def _in_stages(data: TrainingSet, start: Search, max_steps: Array, tol: Array) -> Stage:
+    advance = functools.partial(_advance, data, start.last.scaling, max_steps, tol)
+    return lax.while_loop(lambda search: search.goes_on, advance, start).last
 
 
 def _advance(
-    data: TrainingSet, search: _Search, usual: Scaling, max_steps: Array, tol: Array
-) -> _Search:
+    data: TrainingSet, usual: Scaling, max_steps: Array, tol: Array, search: Search
+) -> Search:
     """Solve one stage, and judge it."""
     total, scaling, radius = data.task.total, search.scaling, search.radius
     problem, spent = data.shrunk_problem(scaling, radius), search.last.solution.steps
@@ -147,7 +140,7 @@ def _advance(
     unfinished, steps = misscaled | (total(jnp.sum(loose)) > 0), spent + steps
     converged &= ~unfinished & (loss <= search.upper_bound + allowed)
     converged &= ~_held_back(problem, theta, logits)
-    return _Search(
+    return Search(
         Stage(Solution(theta, loss, steps, converged), scaling, radius),
         optax.tree.where(misscaled, found, scaling),
         jnp.where(loose & ~misscaled, jnp.minimum(radius * GROWTH, largest), radius),
@@ -178,7 +171,7 @@ def _true_loss(data: TrainingSet, problem: Problem, theta: Array, logits: Array)
     return problem.replace(weights=data.weights).value(cross_entropies(logits, data.y), theta)
 
 
-def _upper_bound(data: TrainingSet, search: _Search, theta: Array, entropies: Array) -> Array:
+def _upper_bound(data: TrainingSet, search: Search, theta: Array, entropies: Array) -> Array:
     """Bound the optimum by what a nudge would give, if it made each row's far values cancel.
 
     Rounding can keep a later stage from holding such a tie, and hide from it that it ends too high.

@@ -99,6 +99,7 @@ class Estimator(BaseEstimator):
                 )
 
         model, caveat = fit(wide)
+        # Unlike the learner's own retry, this serves members too, and has all the digits of X.
         if isinstance(caveat, StoppedShort) and not wide and np.abs(rows[live]).max() > FAR_VALUE:
             model, caveat = fit(True)
         if isinstance(caveat, StoppedShort):

@@ -82,6 +82,7 @@ class _ForestRegressor(Regressor, _Forest):
     max_features: int | float | str | None = 1.0
 
 
+@dataclass(repr=False, eq=False, kw_only=True)
 class RandomForestClassifier(_ForestClassifier):
     """Breiman's random forest, with the parameters of scikit-learn's class of this name.
 
@@ -93,6 +94,7 @@ class RandomForestClassifier(_ForestClassifier):
     """
 
 
+@dataclass(repr=False, eq=False, kw_only=True)
 class RandomForestRegressor(_ForestRegressor):
     """A random forest for real targets, with the parameters of scikit-learn's class.
 

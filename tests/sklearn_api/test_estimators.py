@@ -179,6 +179,11 @@ def test_stopping_short_gives_scikit_learns_warning():
     assert len(caught) == 1
 
 
+def test_members_that_stop_short_give_it_too():
+    with pytest.warns(ConvergenceWarning, match="max_iter"):
+        js.BaggingClassifier(js.LogisticRegression(max_iter=1), 3).fit(FRAME, LABELS)
+
+
 def test_bagged_logistic_regression_encodes_for_itself(tmp_path):
     bagged = js.BaggingClassifier(js.LogisticRegression(C=10), 3, random_state=0)
     je.save(bagged.fit(FRAME, LABELS), tmp_path / "model")

@@ -153,6 +153,15 @@ def test_old_learners_open_as_parameters_and_inside_own_models(path):
     assert je.load(path, types=types).settings == wanted
 
 
+def test_a_task_inside_an_own_model_opens_from_any_version(path):
+    facts = {"n_features": 3, "n_classes": 2, "n_levels": 4, "row_axis": None, "member_axis": None}
+    task = record("Task", categorical={"tuple": [1]}, **facts)
+    network = record("Network", status=None, signature=None, parts=None, settings=task)
+    write_raw(path, {"version": 2, "body": {"kind": "model", "content": network}}, {})
+    je.save(je.load(path, types=[Network, je.Task]), path)
+    assert vars(je.load(path, types=[Network]).settings) == vars(je.Task(3, 2, (1,), 4))
+
+
 class Reworked(je.Model):
     """`SoftmaxModel`, had it renamed `coef`, lost `default_solver` and gained `temperature`."""
 

@@ -28,7 +28,7 @@ def read(path: Path, types: list[type], for_estimators: Callable[[], Bindings]) 
     own = [binding for cls in types if isinstance(cls, type) and (binding := bind_own(cls))]
     if len(own) < len(types):
         raise TypeError(f"types must list model classes, dataclasses or named tuples, not {types}")
-    # Before version 3, a learner of ours inside a user's model went by the name of its class.
+    # Before version 3, our learners and tasks in a user's model went by their classes' names.
     aliases = {cls.__name__: BINDINGS[cls].name for cls in types if cls in BINDINGS}
     try:
         body, arrays, version = container.read(path)

@@ -5,7 +5,7 @@ import functools
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
-from jaxens.core.protocol import Model, Signature
+from jaxens.core.protocol import Model, Signature, Task
 from jaxens.core.targets import Classes, Reals
 from jaxens.ensembles.adaboost import AdaBoost
 from jaxens.ensembles.bagging import Bagging
@@ -42,6 +42,7 @@ MODELS = (Model, TreeModel, Params, SoftmaxModel, OnColumns, EnsembleModel)
 PARTS = (Signature, Classes, Reals, Levels, Bags)
 BINDINGS: dict[type, Binding] = {cls: bind(cls.__name__, cls) for cls in MODELS + PARTS}
 BINDINGS |= {cls: bind(cls.__name__.lower(), cls) for cls in (Tree, Softmax, Bagging, AdaBoost)}
+BINDINGS[Task] = bind("Task", functools.partial(Task, mesh=None))  # Devices cannot be saved.
 
 
 def bind_own(cls: Any) -> Binding | None:

@@ -90,6 +90,10 @@ adaboost              learner                             any
                       n_members                           int
                       learning_rate                       int | float | real[] | int[]
                       perfect_weight                      int | float | None
+Task                  n_features, n_levels                int
+                      n_classes                           int | None
+                      categorical                         tuple
+                      row_axis, member_axis               str | tuple | None
 """
 
 KINDS: dict[str, dict[str, str]] = {}

@@ -23,6 +23,7 @@ SUITES = {
     "frames": "the estimators on raw frames, and a saved forest's size (needs --folder)",
     "literature": "Breiman's published errors (needs --folder)",
     "analysis": "the analysis package",
+    "gpu": "a million rows by 100 columns, beside scikit-learn (not part of all)",
 }
 
 
@@ -52,7 +53,9 @@ def parse() -> argparse.Namespace:
         parser.error(f"no suite is called {min(unknown)}; choose from {', '.join(SUITES)} or all")
     if options.folder and not options.folder.is_dir():
         parser.error(f"{options.folder} is not a folder")
-    if "all" in options.suites or (options.report and not options.suites):
+    if "all" in options.suites:
+        options.suites = [name for name in SUITES if name != "gpu" or name in options.suites]
+    elif options.report and not options.suites:
         options.suites = list(SUITES)
     options.suites = options.suites or ["speed"]
     options.effort = Effort(options.repeats, options.budget, options.timeout)

@@ -54,11 +54,19 @@ class Source(NamedTuple):
 NO_TABLE = Source("none", lambda: None)
 
 
-def generated(options: Namespace, n_rows: int, flavour: str = "", n_classes: int = 2) -> Source:
+def generated(
+    options: Namespace,
+    n_rows: int,
+    flavour: str = "",
+    n_classes: int = 2,
+    n_features: int = N_FEATURES,
+) -> Source:
     """Name a table whose flavour is "regression", "categorical", "missing" or none."""
     n_rows = max(n_rows // options.shrink, 10 * n_classes, 100)
-    parts = ("generated", str(n_rows), flavour, f"{n_classes}_classes" * (n_classes > 2))
-    return Source("_".join(filter(None, parts)), lambda: _generate(n_rows, flavour, n_classes))
+    size = f"{n_rows}" + f"x{n_features}" * (n_features != N_FEATURES)
+    parts = ("generated", size, flavour, f"{n_classes}_classes" * (n_classes > 2))
+    name = "_".join(filter(None, parts))
+    return Source(name, lambda: _generate(n_rows, n_features, flavour, n_classes))
 
 
 def stored(options: Namespace, name: str) -> Source:
@@ -73,18 +81,18 @@ def standard(options: Namespace) -> list[Source]:
     return [own, *(stored(options, name) for name in names if not name.startswith("generated_"))]
 
 
-def _generate(n_rows: int, flavour: str, n_classes: int) -> Table:
+def _generate(n_rows: int, n_features: int, flavour: str, n_classes: int) -> Table:
     from sklearn.datasets import make_classification, make_friedman1
 
     total, rng = n_rows + min(n_rows // 4, 50_000), np.random.default_rng(0)
     if flavour == "regression":
-        X, y = make_friedman1(total, N_FEATURES, noise=1.0, random_state=0)
+        X, y = make_friedman1(total, n_features, noise=1.0, random_state=0)
         return _split(X, y.astype(np.float32), n_rows)
     shape = {"n_informative": 16, "n_clusters_per_class": 4, "n_classes": n_classes}
-    X, y = make_classification(total, N_FEATURES, **shape, random_state=0)
+    X, y = make_classification(total, n_features, **shape, random_state=0)
     if flavour == "missing":
         X[rng.random(X.shape) < 0.1] = np.nan
-    categorical = tuple(range(N_FEATURES // 2)) if flavour == "categorical" else ()
+    categorical = tuple(range(n_features // 2)) if flavour == "categorical" else ()
     for column in categorical:
         # Twenty equal slices of the column, with codes in no useful order.
         edges = np.quantile(X[:, column], np.linspace(0, 1, 21)[1:-1])

@@ -100,7 +100,7 @@ def use_fully(learner, X, weights, categorical=None):
         learner, KEY, X, y, weights=weights, n_classes=n_classes, categorical=categorical
     )
     found = [je.predict(model, X), je.permutation_importances(model, KEY, X, y)]
-    if hasattr(model, "bags"):
+    if getattr(model, "bags", None):
         found += [
             je.oob_error(model, X, y),
             je.inbag_counts(model),

@@ -175,32 +175,20 @@ class Learner(Record, Generic[Fitted]):
     """A recipe for a model: a frozen dataclass of settings. Subclass it and define `fit`.
 
     Fields are pytree leaves, which `vmap` can sweep, unless they are declared with `static`.
+
+    Attributes:
+        regression: Whether targets are real values and not labels.
+        accepts_missing: Whether X may hold NaN and infinities.
+        accepts_categorical: Whether the learner honours `Task.categorical`.
+        shards_rows: Whether every sum over rows goes through `Task.total`.
+        ignores_weight_scale: Whether a factor on all weights changes nothing, as without a penalty.
     """
 
-    @property
-    def regression(self) -> bool:
-        """Whether targets are real values and not labels."""
-        return False
-
-    @property
-    def accepts_missing(self) -> bool:
-        """Whether X may hold NaN and infinities."""
-        return False
-
-    @property
-    def accepts_categorical(self) -> bool:
-        """Whether the learner honours `Task.categorical`."""
-        return False
-
-    @property
-    def shards_rows(self) -> bool:
-        """Whether every sum over rows goes through `Task.total`."""
-        return False
-
-    @property
-    def ignores_weight_scale(self) -> bool:
-        """Whether a common factor on all weights changes nothing, as it would beside a penalty."""
-        return False
+    regression: ClassVar[Any] = False
+    accepts_missing: ClassVar[Any] = False
+    accepts_categorical: ClassVar[Any] = False
+    shards_rows: ClassVar[Any] = False
+    ignores_weight_scale: ClassVar[Any] = False
 
     def faults(self, n_rows: Array) -> dict[Fault, Array]:
         """Optional: flag settings that are traced and bad, or wrong for this many live rows."""
@@ -258,12 +246,7 @@ class Stepwise(Learner[Fitted]):
     independent: ClassVar[bool] = False
 
     def start(self, data: Data, resumed: Any) -> Any:
-        """Return the state before the first new step, as a pytree of arrays.
-
-        Args:
-            data: The key, features, y, weights and task, as `Learner.fit` gets them.
-            resumed: The model to add to, or None. If steps are independent, it has no members.
-        """
+        """Return the first state, a pytree of arrays. `resumed` is the model to add to, or None."""
         return None
 
     def step(self, state: Any, index: Array, data: Data) -> tuple[Any, Model]:

@@ -1,7 +1,7 @@
 """Frozen dataclasses that JAX treats as pytrees."""
 
 import dataclasses
-from typing import Any, NamedTuple, Self, dataclass_transform
+from typing import Any, Self, dataclass_transform
 
 import jax
 
@@ -9,8 +9,7 @@ import jax
 def static(**options: Any) -> Any:
     """Declare a field that shapes the compiled program and so is no pytree leaf.
 
-    Args:
-        **options: Passed to `dataclasses.field`, for instance `default`.
+    The options, such as `default`, are those of `dataclasses.field`.
 
     Examples:
         >>> class Network(je.Learner):
@@ -21,24 +20,18 @@ def static(**options: Any) -> Any:
     return dataclasses.field(metadata={"static": True}, **options)
 
 
-class Spare(NamedTuple):
-    """The axis of an array that may end in unused entries, and what those hold."""
-
-    axis: int = -1
-    fill: int = 0
-
-
 def spare(axis: int = -1, fill: int = 0) -> Any:
-    """Declare an array that means the same however many unused entries end one of its axes."""
-    return dataclasses.field(metadata={"spare": Spare(axis, fill)})
+    """Declare an array that means the same however many entries of `fill` end one of its axes."""
+    return dataclasses.field(metadata={"spare": (axis, fill)})
 
 
-def spare_axes(node: Any, declared: Spare | None = None) -> list[Spare | None]:
-    """List what is declared of each leaf of a pytree."""
+def spare_axes(node: Any, declared: tuple[Any, int] = (None, 0)) -> list[tuple[Any, int]]:
+    """List the spare axis, or None, and the fill of each leaf of a pytree."""
     if not isinstance(node, Record):
         return [declared] * len(jax.tree.leaves(node))
-    fields = [f for f in dataclasses.fields(node) if not f.metadata.get("static")]  # type: ignore[arg-type]
-    return [s for f in fields for s in spare_axes(vars(node)[f.name], f.metadata.get("spare"))]
+    parts = [f for f in dataclasses.fields(node) if not f.metadata.get("static")]  # type: ignore[arg-type]
+    found = (spare_axes(vars(node)[f.name], f.metadata.get("spare", (None, 0))) for f in parts)
+    return [each for part in found for each in part]
 
 
 @dataclass_transform(frozen_default=True, field_specifiers=(static, spare, dataclasses.field))
@@ -53,10 +46,8 @@ class Record:
     def replace(self, **changes: Any) -> Self:
         """Return a copy with some fields changed."""
         # dataclasses.replace would take a fifth of the time of a one-row prediction.
-        if not changes.keys() <= vars(self).keys():
-            raise TypeError(
-                f"{type(self).__name__} has no field {min(changes.keys() - vars(self))}"
-            )
+        for name in changes.keys() - vars(self).keys():
+            raise TypeError(f"{type(self).__name__} has no field {name}")
         copy = object.__new__(type(self))
         vars(copy).update(vars(self), **changes)
         return copy

@@ -45,11 +45,9 @@ class Reals:
     fault = Fault.TARGETS
 
     def is_valid(self, y: Array) -> Array:
-        """Flag the targets that are finite."""
         return jnp.isfinite(y)
 
     def cast(self, y: Array) -> Array:
-        """Give valid targets the type that learners take."""
         return y
 
     def predict(self, outputs: Array) -> Array:

@@ -10,8 +10,8 @@ from jaxens.core.arrays import total
 from jaxens.core.protocol import Data, Footprint, Learner, Model, Task
 from jaxens.core.records import static
 from jaxens.core.status import Fault, either, first_fault
-from jaxens.ensembles import fingerprints, sampling
-from jaxens.ensembles.bags import Bags
+from jaxens.ensembles import sampling
+from jaxens.ensembles.bags import Bags, fingerprint, hash_rows, hash_targets
 from jaxens.ensembles.base import MAX_MEMBERS, Ensemble, Wrapper
 from jaxens.ensembles.columns import OnColumns
 from jaxens.ensembles.model import EnsembleModel
@@ -36,16 +36,9 @@ class Bagging(Ensemble):
     vote: str = static()
     weighted_subsets: bool = static(default=False)
     independent, shards_rows = True, Wrapper.shards_rows
-
-    @property
-    def weights_are_odds(self) -> bool:
-        """Whether the row weights set the odds of a draw, and so do not pass to the member."""
-        return self.with_replacement or self.weighted_subsets
-
-    @property
-    def ignores_weight_scale(self) -> bool:
-        """Whether the weights only set the odds of a draw, or the member ignores their scale."""
-        return self.weights_are_odds or self.learner.ignores_weight_scale
+    # Weights that set the odds of a draw do not pass to the member, so their scale cannot matter.
+    weights_are_odds = property(lambda self: self.with_replacement or self.weighted_subsets)
+    ignores_weight_scale = property(lambda s: s.weights_are_odds or s.learner.ignores_weight_scale)
 
     def faults(self, n_rows: Array) -> dict[Fault, Array]:
         """Flag a sample that is larger than the table it must be drawn from."""
@@ -65,17 +58,16 @@ class Bagging(Ensemble):
 
     def prepare(self, X: Array, weights: Array, task: Task) -> tuple[Array, Any]:
         """Keep a hash of each row in place of X, so that the bags can recognise their table."""
-        return fingerprints.hash_rows(X), self.learner.prepare(X, weights, task)
+        return hash_rows(X), self.learner.prepare(X, weights, task)
 
     def take_columns(self, features: Any, columns: Array) -> tuple[Array, Any]:
-        """Pick columns of the members' features."""
         return features[0], self.learner.take_columns(features[1], columns)
 
     def start(self, data: Data, resumed: EnsembleModel | None) -> _State:
         """Set up the draws of all members."""
         key, (row_hashes, _), y, weights, task = data
-        fingerprint = fingerprints.of_table(row_hashes, y, weights > 0, task)
-        bags = Bags(hashing.seeds(key, 2), weights, *self._draws(), fingerprint)
+        table = jnp.stack([fingerprint(h, weights, task) for h in (row_hashes, hash_targets(y))])
+        bags = Bags(hashing.seeds(key, 2), weights, *self._draws(), table)
         if resumed is not None and resumed.bags is not None:
             bags = resumed.bags.replace(weights=weights)
         return _State(
@@ -97,7 +89,6 @@ class Bagging(Ensemble):
         return state, EnsembleModel(member, vote=vote, method="bagging")
 
     def finish(self, state: _State, model: EnsembleModel) -> EnsembleModel:
-        """Keep the bags."""
         return model.replace(bags=state.bags)
 
     def conflicts(self, data: Data, resumed: EnsembleModel) -> dict[Fault, Array]:
@@ -111,8 +102,8 @@ class Bagging(Ensemble):
             )
         both = (bags.weights, meshes.gather(weights, task.row_axis))
         had, has = (blocks.pad_rows(w.astype(float), max(map(len, both))) for w in both)
-        same = bags.matches(fingerprints.X, row_hashes, weights > 0, task)
-        same &= bags.matches(fingerprints.Y, fingerprints.hash_targets(y), weights > 0, task)
+        same = bags.matches(0, row_hashes, weights, task)
+        same &= bags.matches(1, hash_targets(y), weights, task)
         return {Fault.OTHER_ROWS: ~(same & (had == has).all())}
 
     def _draws(self) -> tuple[int | float, bool, bool]:

@@ -1,13 +1,14 @@
-"""The bags of a bagged model, held as what regenerates them."""
+"""What regenerates the bags, and recognises their table. Both are part of the file format."""
 
 import jax
 import jax.numpy as jnp
-from jax import Array
+from jax import Array, lax
 
+from jaxens.core import hashing
 from jaxens.core.arrays import iota
 from jaxens.core.protocol import Task
 from jaxens.core.records import Record, spare, static
-from jaxens.ensembles import fingerprints, sampling
+from jaxens.ensembles import sampling
 
 
 class Bags(Record):
@@ -47,8 +48,30 @@ class Bags(Record):
         odds = self.weights if self.weighted_subsets else None
         return sampling.subsample(self.keys(index)[0], sampler, odds, task).astype(jnp.int32)
 
-    def matches(self, part: int, row_hashes: Array, live: Array, task: Task) -> Array:
-        """Tell whether X or y is the one that the bags were drawn from."""
-        if self.fingerprint is None:
-            return jnp.bool(True)
-        return fingerprints.combine(row_hashes, live, task) == self.fingerprint[part]
+    def matches(self, word: int, row_hashes: Array, weights: Array, task: Task) -> Array:
+        """Tell whether X (word 0) or y (word 1) is the one that the bags were drawn from."""
+        found = fingerprint(row_hashes, weights, task)
+        return found == (found if self.fingerprint is None else self.fingerprint[word])
+
+
+@jax.jit
+def hash_rows(table: Array) -> Array:
+    """Return a uint32 for each row of floats, the same for every NaN and for both zeros."""
+    table = lax.stop_gradient(table)
+    # Devices differ in whether they keep numbers below `tiny`.
+    plain = jnp.where(jnp.abs(table) >= jnp.finfo(table.dtype).tiny, table, 0)
+    words = lax.bitcast_convert_type(plain, jnp.uint32).reshape(*table.shape, -1)
+    words = jnp.where(jnp.isnan(table)[..., None], jnp.uint32(1), words).reshape(len(table), -1)
+    salts = hashing.draw(jnp.uint32(0), iota(words.shape[1]))
+    return hashing.scramble(words + salts[None]).sum(axis=1, dtype=jnp.uint32)
+
+
+def hash_targets(y: Array) -> Array:
+    """Hash labels or targets, the same whatever their type."""
+    return hash_rows(y.astype(jnp.float32)[:, None])
+
+
+def fingerprint(row_hashes: Array, weights: Array, task: Task) -> Array:
+    """Return one uint32 for the live rows and their places."""
+    places = task.total_before(jnp.int32(len(weights))) + iota(len(weights))
+    return task.total(hashing.draw(row_hashes, places).sum(where=weights > 0, dtype=jnp.uint32))

@@ -1,6 +1,6 @@
 """The base of every ensemble, and what it takes over from the learner inside it."""
 
-from typing import Any
+from typing import Any, ClassVar
 
 from jax import Array
 
@@ -33,7 +33,6 @@ class Wrapper(Learner):
     ignores_weight_scale = property(lambda self: self.learner.ignores_weight_scale)
 
     def faults(self, n_rows: Array) -> dict[Fault, Array]:
-        """Flag the member's bad settings."""
         return self.learner.faults(n_rows)
 
     def footprint(self, n_rows: int, task: Task) -> Footprint:
@@ -42,11 +41,9 @@ class Wrapper(Learner):
         return member._replace(working=member.working + 16 * n_rows)
 
     def prepare(self, X: Array, weights: Array, task: Task) -> Any:
-        """Prepare the table once, for all members."""
         return self.learner.prepare(X, weights, task)
 
     def take_columns(self, features: Any, columns: Array) -> Any:
-        """Pick columns as the members would."""
         return self.learner.take_columns(features, columns)
 
 
@@ -57,7 +54,7 @@ class Ensemble(Stepwise[EnsembleModel], Wrapper):
     meshes, compaction, the progress bar and `resume` then need no code of its own.
     """
 
-    shards_rows = property(lambda self: False)  # until a subclass says that it uses `task.total`
+    shards_rows: ClassVar[Any] = False  # until a subclass says that it uses `task.total`
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -68,15 +65,12 @@ class Ensemble(Stepwise[EnsembleModel], Wrapper):
         return X, super().prepare(X, weights, task)
 
     def take_columns(self, features: Any, columns: Array) -> tuple[Array, Any]:
-        """Pick columns of X and of the members' features."""
         return features[0][:, columns], super().take_columns(features[1], columns)
 
     def member_footprint(self, n_rows: int, task: Task) -> Footprint:
-        """Count one member."""
         return super().footprint(n_rows, task)
 
     def footprint(self, n_rows: int, task: Task) -> Footprint:
-        """Count all the members."""
         return steps.footprint(self, n_rows, task)
 
     def fit(self, key: Array, features: Any, y: Array, weights: Array, task: Task) -> EnsembleModel:

@@ -24,22 +24,18 @@ class OnColumns(Model):
     uses: Array
 
     def outputs(self, X: Array) -> Array:
-        """Return the model's outputs on its own columns."""
         wide = self._widened()
         return self.model.outputs(X[:, self.columns]) if wide is None else wide.outputs(X)
 
     def labels(self, X: Array) -> Array:
-        """Return the model's labels on its own columns."""
         wide = self._widened()
         return super().labels(X) if wide is None else wide.labels(X)
 
     def tally(self, X: Array, weights: Array, hard: bool) -> Array | None:
-        """Pass on the stacked models' fast sum."""
         wide = jax.vmap(OnColumns._widened)(self)
         return None if wide is None else wide.tally(X, weights, hard)
 
     def average(self, X: Array) -> Array | None:
-        """Pass on the stacked models' fast mean."""
         wide = jax.vmap(OnColumns._widened)(self)
         return None if wide is None else wide.average(X)
 
@@ -52,13 +48,10 @@ class OnColumns(Model):
         return jnp.zeros(self.uses.shape, own.dtype).at[self.columns].set(own)
 
     def describe(self, names: Sequence[str]) -> str:
-        """Describe the model with the names of its own columns."""
         return self.model.describe([names[column] for column in np.asarray(self.columns)])
 
     def compact(self) -> "OnColumns":
-        """Compact the model."""
         return self.replace(model=self.model.compact())
 
     def caveat(self) -> str | None:
-        """Pass on the model's warning."""
         return self.model.caveat()

@@ -95,11 +95,9 @@ class EnsembleModel(Model):
         return "\n".join(lines)
 
     def for_prediction(self) -> Self:
-        """Drop the bags too."""
         return self.replace(signature=None, bags=None)
 
     def compact(self) -> Self:
-        """Compact the members."""
         return self.replace(members=self.members.compact())
 
     def split_steps(self) -> tuple[Self, Self]:

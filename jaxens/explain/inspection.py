@@ -33,7 +33,7 @@ def describe(model: Model, feature_names: Sequence[str] | None = None) -> str:
         else:
           -> [...]
     """
-    signature = prediction.signature_of(model)
+    signature = prediction.signature_of(prediction.one_model(model))
     width = signature.n_features
     default = signature.names or (f"x{j}" for j in range(width))
     names = list(default if feature_names is None else feature_names)
@@ -93,7 +93,8 @@ def permutation_importances(
         >>> int(je.permutation_importances(forest, key, X, y).argmin())
         3
     """
-    rows, signature = inputs.table(prediction.read_rows(model, X)), prediction.signature_of(model)
+    rows = inputs.table(prediction.read_rows(model, X))
+    signature = model.signature or prediction.UNFITTED
     y, target = inputs.per_row("y", y, len(rows)), signature.target
     target = dataclasses.replace(target, n_outputs=jax.eval_shape(model.outputs, rows).shape[1])
     keys = jax.random.split(inputs.random_key(key), settings.whole("n_repeats", n_repeats))

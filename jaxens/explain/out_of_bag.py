@@ -18,8 +18,8 @@ from jaxens.core.precision import standard_promotion
 from jaxens.core.protocol import Task
 from jaxens.core.status import blank_unless, ok, raise_for
 from jaxens.core.targets import Classes, Target
-from jaxens.ensembles import fingerprints, voting
-from jaxens.ensembles.bags import Bags
+from jaxens.ensembles import voting
+from jaxens.ensembles.bags import Bags, hash_rows, hash_targets
 from jaxens.ensembles.model import EnsembleModel
 from jaxens.run import blocks, prediction, reductions
 from jaxens.run.reductions import ONE_DEVICE
@@ -159,7 +159,7 @@ def _counts(bags: Bags, n_members: int, n_rows: int) -> Array:
 
 def estimate(model: Any, X: Any) -> Estimates:
     """Return the out-of-bag outputs for the training rows."""
-    bags, signature = _bags(model), model.signature
+    bags, signature = _bags(model), prediction.signature_of(model)
     X = prediction.read_rows(model, X)
     if X.shape[:-1] != (signature.n_rows,):
         raise ValueError(
@@ -183,9 +183,8 @@ def _sum_votes(indices: Array, model: Any, tables: Any, task: Task) -> RunningMe
     sampler, zeros = bags.sampler(task), jnp.zeros_like(jax.eval_shape(model.outputs, X))
 
     def step(total: Any, index: Array) -> tuple[Any, None]:
-        left_out = (
-            (bags.counts(index, sampler, task) == 0) & sampler.live & (index < model.n_members)
-        )
+        left_out = (bags.counts(index, sampler, task) == 0) & sampler.live
+        left_out &= index < model.n_members
         if model.vote == "mean":
             values = _add_votes(hard, zeros, model.member(index), X, left_out)
             return total.add(values[None], left_out[None, :, None]), None
@@ -199,7 +198,7 @@ def _sum_votes(indices: Array, model: Any, tables: Any, task: Task) -> RunningMe
 def _merge_votes(parts: Any, model: Any, tables: Any, task: Task) -> tuple[Estimates, Array]:
     """Return the estimates and, for each row, whether X is the fit's."""
     (X, weights), judged = tables, parts.size.sum(axis=0)[:, 0] > 0
-    same = model.bags.matches(fingerprints.X, fingerprints.hash_rows(X), weights > 0, task)
+    same = model.bags.matches(0, hash_rows(X), weights, task)
     outputs = blank_unless(ok(model) & same, jnp.where(judged[:, None], parts.merged(), jnp.nan))
     return Estimates(outputs, judged & same), jnp.broadcast_to(same, judged.shape)
 
@@ -236,12 +235,8 @@ def coverage(judged: Array, y: Array, weights: Array, n_classes: int | None) -> 
     """Compare the rows that are judged with all the rows of positive weight."""
     weights = lax.stop_gradient(weights[: len(y)] / weights.max())
     live, is_class = weights > 0, y[None] == iota(n_classes or 0)[:, None]
-    return Coverage(
-        rows=judged.sum() / live.sum(),
-        weight=weights.sum(where=judged) / weights.sum(),
-        unjudged_classes=(is_class & live[None]).any(axis=1)
-        & ~(is_class & judged[None]).any(axis=1),
-    )
+    unjudged = (is_class & live[None]).any(axis=1) & ~(is_class & judged[None]).any(axis=1)
+    return Coverage(judged.sum() / live.sum(), weights.sum(where=judged) / weights.sum(), unjudged)
 
 
 @functools.partial(jax.jit, static_argnums=3)
@@ -254,9 +249,8 @@ def _error(found: Estimates, y: Array, bags: Bags, target: Target) -> tuple[Arra
     loss = target.loss(jnp.where(judged, y, 0), predicted).astype(outputs.dtype)
     shares = jnp.where(judged, weights / lax.stop_gradient(weights).max(), 0)
     error = (shares / shares.sum() * loss).sum()
-    covered = coverage(
-        judged, y, weights, target.n_outputs if isinstance(target, Classes) else None
-    )
+    n_classes = target.n_outputs if isinstance(target, Classes) else None
+    covered = coverage(judged, y, weights, n_classes)
     valid = (target.is_valid(y) | ~judged).all()
-    same = bags.matches(fingerprints.Y, fingerprints.hash_targets(y), weights > 0, ONE_DEVICE)
+    same = bags.matches(1, hash_targets(y), weights, ONE_DEVICE)
     return blank_unless(valid & same & covered.is_fair, error), (valid, same, covered)

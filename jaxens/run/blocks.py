@@ -21,22 +21,26 @@ def size_class(size: int) -> int:
     return -(-size // grain) * grain
 
 
-def pad_rows(array: Any, n_rows: int) -> Any:
-    """Append or drop rows of zeros: on the host unless traced, so that nothing compiles."""
-    if len(array) == n_rows:
+def resize(array: Any, shape: tuple[int, ...], fill: int = 0) -> Any:
+    """Cut or fill the end of each axis: on the host unless traced, so that nothing compiles."""
+    if array.shape == shape:
         return array
     if is_traced(array):
-        return jnp.pad(
-            array[:n_rows], [(0, max(n_rows - len(array), 0))] + [(0, 0)] * (array.ndim - 1)
-        )
-    array = np.asarray(array)[:n_rows]
-    shape = (n_rows, *array.shape[1:])
-    n_bytes = math.prod(shape) * array.dtype.itemsize
+        ends = [(0, wanted - size, 0) for size, wanted in zip(array.shape, shape, strict=True)]
+        return lax.pad(array, jnp.array(fill, array.dtype), ends)
+    n_bytes, kept = math.prod(shape) * array.dtype.itemsize, tuple(map(slice, shape))
     # JAX adopts an aligned buffer where it would copy any other.
     raw = np.empty(n_bytes + ALIGNMENT, np.uint8)
-    padded = raw[-raw.ctypes.data % ALIGNMENT :][:n_bytes].view(array.dtype).reshape(shape)
-    padded[: len(array)], padded[len(array) :] = array, 0
-    return padded
+    resized = raw[-raw.ctypes.data % ALIGNMENT :][:n_bytes].view(array.dtype).reshape(shape)
+    resized[tuple(map(slice, array.shape))] = np.asarray(array)[kept]
+    for axis, size in enumerate(array.shape):
+        resized.swapaxes(0, axis)[size:] = fill
+    return resized
+
+
+def pad_rows(array: Any, n_rows: int) -> Any:
+    """Append or drop rows of zeros."""
+    return resize(array, (n_rows, *array.shape[1:]))
 
 
 def one_at_a_time(function: Callable[..., Any]) -> Callable[..., Any]:

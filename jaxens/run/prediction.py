@@ -72,21 +72,23 @@ def one_model(model: Any) -> Any:
     return model
 
 
-def signature_of(model: Model) -> Signature:
-    """Return what one model may be asked."""
-    return one_model(model).signature or UNFITTED
+def signature_of(model: Any) -> Signature:
+    """Return the table that a model, or each of a stack, was fitted on."""
+    if not isinstance(model, Model) or model.signature is None:
+        raise TypeError(f"this {type(model).__name__} did not come from fit, load or member")
+    return model.signature
 
 
-def classifier(model: Model, instead: str) -> Any:
+def classifier(model: Any, instead: str) -> Any:
     """Return a model, after checking that its outputs are probabilities."""
-    if isinstance(model, Model) and isinstance((model.signature or UNFITTED).target, Reals):
+    if isinstance((one_model(model).signature or UNFITTED).target, Reals):
         raise ValueError(f"a regression model has no probabilities; use {instead}")
     return model
 
 
 def read_rows(model: Model, X: Any) -> Any:
     """Return X in the working precision, after checking that it suits the model."""
-    signature = signature_of(model)
+    signature = one_model(model).signature or UNFITTED
     names, X = inputs.column_names(X), precision.floats(inputs.numbers("X", X))
     inputs.require_width(X, signature.n_features or (X.shape or (1,))[-1])
     if signature.float64 and not jax.enable_x64.value:
@@ -127,10 +129,9 @@ def apply(function: RowFunction, model: Any, X: Any, row_axis: int = 0, mesh: An
         return _answer(query, model, X)
     with tracing.plain_call():
         # A model from a traced fit on a mesh has a copy on each device, its status included.
-        on_mesh = model.status is None or placement.layout_of(model.status)
-        return _answer_on_threads(
-            query, placement.local(model) if on_mesh else model, np.asarray(X)
-        )
+        if model.status is None or placement.layout_of(model.status):
+            model = placement.local(model)
+        return _answer_on_threads(query, model, np.asarray(X))
 
 
 def _refuse_bad_values(model: Model, X: Any, accepts_missing: bool) -> None:
@@ -151,10 +152,8 @@ def _answer(query: _Query, model: Model, X: Array) -> Array:
     # An exported batch size is symbolic, so it has no blocks.
     has_size = isinstance(rows.shape[0], int)
     result = blocks.map_blocks(answer, rows, ROWS_PER_CALL) if has_size else answer(rows)
-    valid = (
-        jnp.isfinite(rows).all(axis=1) if query.blanks_missing else jnp.ones(rows.shape[:1], bool)
-    )
-    result = blank_unless(jnp.expand_dims(valid & ok(model), range(1, result.ndim)), result)
+    valid = ok(model) & jnp.isfinite(rows).all(axis=1) if query.blanks_missing else ok(model)
+    result = blank_unless(jnp.expand_dims(valid, range(valid.ndim, result.ndim)), result)
     return _with_batch_axes(jnp.moveaxis(result, 0, query.row_axis), X, query.row_axis)
 
 
@@ -173,11 +172,8 @@ def _answer_on_threads(query: _Query, model: Model, X: np.ndarray) -> Array:
     """Cut the rows into parts of one size class, a few for each core."""
     n_rows = X.size // X.shape[-1]
     n_threads = threads.thread_count() if n_rows > ROWS_FOR_ONE_THREAD else 1
-    size = (
-        n_rows
-        if n_rows <= 1
-        else blocks.size_class(max(8, blocks.part_size(n_rows, ROWS_PER_CALL, n_threads)))
-    )
+    size = blocks.part_size(n_rows or 1, ROWS_PER_CALL, n_threads)
+    size = blocks.size_class(max(size, 8)) if n_rows > 1 else n_rows
     if size == n_rows and (X.ndim <= 2 or not n_rows):  # There is nothing to pad, cut or join.
         return _answer(query, model, X)
     rows = X.reshape(n_rows, X.shape[-1])
@@ -189,6 +185,5 @@ def _answer_on_threads(query: _Query, model: Model, X: np.ndarray) -> Array:
 
     with threads.guard_threads(model):
         parts = list(threads.map_threads(answer, range(0, n_rows, size)))
-    return jax.device_put(
-        _with_batch_axes(np.concatenate(parts, query.row_axis), X, query.row_axis)
-    )
+    result = np.concatenate(parts, query.row_axis)
+    return jax.device_put(_with_batch_axes(result, X, query.row_axis))

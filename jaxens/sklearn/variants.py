@@ -21,7 +21,7 @@ class Balanced(Wrapper):
 class Normalised(Wrapper):
     """Fits a member on weights that sum to 1, as scikit-learn's AdaBoost does."""
 
-    ignores_weight_scale = property(lambda self: True)
+    ignores_weight_scale = True
 
     def fit(self, key: Array, features: Any, y: Array, weights: Array, task: Task) -> Model:
         """Fit the member on shares of the total weight."""

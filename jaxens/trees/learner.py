@@ -49,13 +49,8 @@ class Tree(Learner[TreeModel]):
     criterion: str = static(default="gini")
     random_thresholds: bool = static(default=False)
 
-    @property
-    def regression(self) -> bool:
-        """Whether targets are real values."""
-        return self.criterion == "squared_error"
-
-    accepts_missing = accepts_categorical = shards_rows = property(lambda self: True)
-    ignores_weight_scale = property(lambda self: True)
+    regression = property(lambda self: self.criterion == "squared_error")
+    accepts_missing = accepts_categorical = shards_rows = ignores_weight_scale = True
 
     @property
     def _column_axis(self) -> int:

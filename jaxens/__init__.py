@@ -85,7 +85,7 @@ def save(model: Any, path: str | os.PathLike[str]) -> None:
     Examples:
         >>> je.save(forest, "forest.safetensors")
     """
-    if isinstance(model, Model | linear.Params):
+    if isinstance(model, Model):
         io.write(Path(path), "model", model)
     elif hasattr(model, "get_params"):
         _saving().save(model, Path(path))

@@ -16,7 +16,6 @@ barrier = lax.optimization_barrier
 
 
 def is_traced(values: Any) -> bool:
-    """Tell whether any array in a pytree is a tracer."""
     return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(values))
 
 
@@ -26,7 +25,6 @@ def if_known(values: Any) -> Any:
 
 
 def is_key(array: Any) -> bool:
-    """Tell whether an array holds typed random keys, which NumPy cannot."""
     return isinstance(array, Array) and jnp.issubdtype(array.dtype, jax.dtypes.prng_key)
 
 
@@ -79,21 +77,14 @@ raise_to = functools.partial(_scatter, "max")
 
 def window(arrays: Any, start: Any, size: int, axis: int = 0) -> Any:
     """Slice every array of a pytree."""
-    return jax.tree.map(
-        lambda a: lax.dynamic_slice_in_dim(a, start, size, axis, allow_negative_indices=False),
-        arrays,
-    )
+    cut = functools.partial(lax.dynamic_slice_in_dim, axis=axis, allow_negative_indices=False)
+    return jax.tree.map(lambda array: cut(array, start, size), arrays)
 
 
 def overwrite(arrays: Any, start: Any, updates: Any, axis: int = 0) -> Any:
     """Replace a slice of every array of a pytree."""
-    return jax.tree.map(
-        lambda a, u: lax.dynamic_update_slice_in_dim(
-            a, u.astype(a.dtype), start, axis, allow_negative_indices=False
-        ),
-        arrays,
-        updates,
-    )
+    paste = functools.partial(lax.dynamic_update_slice_in_dim, allow_negative_indices=False)
+    return jax.tree.map(lambda a, new: paste(a, new.astype(a.dtype), start, axis), arrays, updates)
 
 
 def matmul(left: Array, right: Array) -> Array:

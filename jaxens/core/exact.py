@@ -10,25 +10,16 @@ from jax import Array, lax
 from jaxens.core.arrays import add, total
 from jaxens.core.protocol import Task
 
-FULL_SCALE = 2**30
-
 
 class RunningMean(NamedTuple):
-    """A mean of the values so far, held in two parts so that no sum outgrows their precision.
+    """A mean of the values so far, held in two parts so that no sum outgrows their precision."""
 
-    Attributes:
-        centre: The mean, roughly.
-        rest: Half of what that misses. Halves of any two floats can be subtracted.
-        size: How many values there were.
-    """
-
-    centre: Array
-    rest: Array
-    size: Array
+    centre: Array  # the mean, roughly
+    rest: Array  # half of what that misses, since halves of any two floats can be subtracted
+    size: Array  # how many values there were
 
     @classmethod
     def empty(cls, zeros: Array) -> "RunningMean":
-        """Start means of some shape."""
         return cls(zeros, zeros, zeros)
 
     def add(self, values: Array, counted: Array) -> "RunningMean":
@@ -64,11 +55,6 @@ def as_centre(mean: Array) -> Array:
     return jnp.clip(lax.stop_gradient(mean), -largest, largest)
 
 
-def exponent_above(value: Array) -> Array:
-    """Return the smallest e for which a positive float is below 2^e."""
-    return jnp.frexp(value)[1]
-
-
 def integer_weights(weights: Array, task: Task) -> Array:
     """Return int32 weights in the same proportions, which sum to less than 2^31.
 
@@ -81,7 +67,7 @@ def integer_weights(weights: Array, task: Task) -> Array:
     heaviest = task.largest(weights.max())
     lightest = task.smallest(jnp.where(live, weights, heaviest).min())
     # Scaling by powers of two keeps whole weights exact. A coarse pass bounds the sum.
-    shares = (weights * 0.25) * jnp.ldexp(jnp.ones_like(heaviest), 2 - exponent_above(heaviest))
+    shares = (weights * 0.25) * jnp.ldexp(jnp.ones_like(heaviest), 2 - jnp.frexp(heaviest)[1])
     coarse = _headroom(task.total(total(live)))
     bound = task.total(total(jnp.ceil(shares * coarse).astype(jnp.int32)))
     units = jnp.round(shares * coarse * _headroom(bound)).astype(jnp.int32)
@@ -115,24 +101,3 @@ def segment_sums(shares: Array, segments: Array, n_segments: int, task: Task) ->
 def _sum_changes(n_segments: int, task: Task, primals: Any, tangents: Any) -> tuple[Array, Array]:
     changes = jax.ops.segment_sum(tangents[0], primals[1], n_segments)
     return segment_sums(*primals, n_segments, task), task.total(changes)
-
-
-def unit_interval(values: Array, low: Array, high: Array) -> Array:
-    """Map [low, high] to [0, 1] without overflow; a range of one point maps to 0."""
-    span = high / 2 - low / 2
-    return jnp.clip((values / 2 - low / 2) / jnp.where(span > 0, span, 1), 0, 1)
-
-
-def ordered_bits(values: Array) -> Array:
-    """Return integers in the order of the floats, which XLA sorts and compares far faster."""
-    integer = jnp.int64 if values.dtype == jnp.float64 else jnp.int32
-    return jnp.where(values == 0, 0, _flip_negatives(lax.bitcast_convert_type(values, integer)))
-
-
-def from_ordered_bits(bits: Array, dtype: jnp.dtype) -> Array:
-    """Undo `ordered_bits`."""
-    return lax.bitcast_convert_type(_flip_negatives(bits), dtype)
-
-
-def _flip_negatives(bits: Array) -> Array:
-    return jnp.where(bits < 0, bits ^ jnp.iinfo(bits.dtype).max, bits)

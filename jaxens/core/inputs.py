@@ -64,7 +64,6 @@ def table(X: Any) -> Any:
 
 
 def per_row(name: str, values: Any, n_rows: int) -> Any:
-    """Return an array that has one entry for each row of X."""
     array = numbers(name, values)
     if array.shape != (n_rows,):
         raise ValueError(
@@ -83,7 +82,6 @@ def random_key(key: Any) -> Array:
 
 
 def require_width(X: Any, width: int) -> None:
-    """Raise unless the last axis of X has a model's columns."""
     if X.shape[-1:] != (width,):
         raise ValueError(
             f"the model was fitted on {width} columns, so X must have shape (rows, {width}), "

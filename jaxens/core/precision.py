@@ -143,9 +143,7 @@ def _steps(ordered: np.ndarray, dtype: Any, most_noise: float = 0.5) -> tuple[np
 def row_weights(weights: Any, any_scale: bool) -> Any:
     """Convert weights with `floats`, so that none overflows and a positive one stays positive.
 
-    Args:
-        weights: (n,) numbers, which may be bad ones.
-        any_scale: Whether only their ratios matter, so that extreme ones can be rescaled.
+    With `any_scale`, only their ratios matter, so that extreme ones can be rescaled.
     """
     if weights.dtype.kind in "biu":
         return floats(weights)

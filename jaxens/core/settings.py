@@ -11,7 +11,6 @@ Amount = int | float | str | None
 
 
 def whole(name: str, value: Any, *, least: int = 1, most: int = 2**30) -> int:
-    """Return a setting that must be a whole number in a range."""
     if isinstance(value, jax.core.Tracer):
         raise TypeError(f"{name} sets array shapes, so it cannot be traced; pass a Python int")
     if isinstance(value, bool) or not isinstance(value, numbers.Integral):
@@ -35,7 +34,6 @@ def real(name: str, value: Any, *, positive: bool = False) -> Any:
 
 
 def one_of(name: str, value: Any, *choices: Any) -> Any:
-    """Return a setting that must be one of a few choices."""
     if value not in choices:
         raise ValueError(f"{name} must be one of {', '.join(map(repr, choices))}, not {value!r}")
     return value
@@ -51,14 +49,12 @@ def count_or_share(name: str, value: Any) -> int | float:
 
 
 def feature_amount(value: Any) -> Amount:
-    """Return a valid `max_features`."""
     if value is None or isinstance(value, str):
         return one_of("max_features", value, "sqrt", "log2", None)
     return count_or_share("max_features", value)
 
 
 def feature_count(amount: Amount, n_features: int) -> int:
-    """Turn `max_features` into a number of columns."""
     if amount is None:
         return n_features
     if isinstance(amount, str):

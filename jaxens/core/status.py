@@ -92,11 +92,7 @@ def _refuse_derivative(message: str, primals: Any, tangents: Any) -> Any:
 
 def raise_for(status: Any) -> None:
     """Raise the `ValueError` of a status, or of the first bad one of many, once that is known."""
-    if (
-        status is not None
-        and not is_traced(status)
-        and np.count_nonzero(codes := np.asarray(status))
-    ):
+    if status is not None and not is_traced(status) and (codes := np.asarray(status)).any():
         column, fault = divmod(int(codes[codes != 0][0]), 1 << COLUMN_SHIFT)
         raise ValueError(MESSAGES[Fault(fault)].format(column=column))
 

@@ -28,7 +28,6 @@ class Classes:
         return y.astype(jnp.int32)
 
     def predict(self, outputs: Array) -> Array:
-        """Turn (n, K) outputs into labels."""
         return likeliest(outputs)
 
     @standard_promotion()
@@ -51,7 +50,6 @@ class Reals:
         return y
 
     def predict(self, outputs: Array) -> Array:
-        """Turn (n, 1) outputs into values."""
         return outputs[..., 0]
 
     @standard_promotion()

@@ -28,18 +28,13 @@ class _State(NamedTuple):
 
 
 class AdaBoost(Ensemble):
-    """A boosted learner: see `adaboost`.
-
-    Attributes:
-        perfect_weight: The vote weight of a member that makes no error. None gives it the largest.
-    """
+    """A boosted learner: see `adaboost`."""
 
     learning_rate: float | Array
-    perfect_weight: float | None = static(default=None)
+    perfect_weight: float | None = static(default=None)  # of a perfect member; None: the largest
     shards_rows = Wrapper.shards_rows
 
     def faults(self, n_rows: Array) -> dict[Fault, Array]:
-        """Flag a traced learning rate that is not positive."""
         bad = ~(jnp.isfinite(self.learning_rate) & (self.learning_rate > 0))
         return either(self.learner.faults(n_rows), {Fault.SETTING: bad})
 
@@ -53,6 +48,8 @@ class AdaBoost(Ensemble):
         state = _State(log_weights, task.total(weights.sum()), offset, jnp.bool(True))
         if resumed is None:
             return state
+        if resumed.method != "AdaBoost":
+            raise ValueError(f"adaboost cannot resume a model that {resumed.method} fitted")
 
         def replay(state: _State, earlier: Any) -> tuple[_State, None]:
             return _reweigh(state, earlier[1], *_judge(earlier[0], data), data), None
@@ -79,22 +76,13 @@ class AdaBoost(Ensemble):
         if self.perfect_weight is not None:
             weight = jnp.where(worst == ALL_RIGHT, self.perfect_weight, weight)
         weight = jnp.where(used, weight, jnp.where(failed, jnp.nan, 0).astype(X.dtype))
-        error = jnp.where(used, error, chance)
-        result = EnsembleModel(member, weight, errors=error, **KIND)
+        result = EnsembleModel(member, weight, vote="hard", link="softmax", method="AdaBoost")
+        result = result.replace(errors=jnp.where(used, error, chance))
         return _reweigh(state, weight, wrong, worst, data), result
 
     def finish(self, state: _State, model: EnsembleModel) -> EnsembleModel:
         """Answer with the classes' shares if not even the first member beat chance."""
         return model.replace(offset=state.offset)
-
-    def conflicts(self, data: Data, resumed: EnsembleModel) -> dict[Fault, Array]:
-        """Boosting can go on from any rows, but only from a boosted model."""
-        if resumed.vote_weights is None:
-            raise ValueError(f"adaboost cannot resume a model that {resumed.method} fitted")
-        return {}
-
-
-KIND: dict[str, Any] = {"vote": "hard", "link": "softmax", "method": "AdaBoost"}
 
 
 def _log(values: Array) -> Array:

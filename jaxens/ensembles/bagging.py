@@ -24,17 +24,13 @@ class _State(NamedTuple):
 
 
 class Bagging(Ensemble):
-    """A bagged learner: see `bagging`.
-
-    Attributes:
-        weighted_subsets: Whether the row weights set the odds of a draw without replacement too.
-    """
+    """A bagged learner: see `bagging`."""
 
     max_samples: int | float = static()
     with_replacement: bool = static()
     max_features: settings.Amount = static()
     vote: str = static()
-    weighted_subsets: bool = static(default=False)
+    weighted_subsets: bool = static(default=False)  # whether weights are odds without replacement
     independent, shards_rows = True, Wrapper.shards_rows
     # Weights that set the odds of a draw do not pass to the member, so their scale cannot matter.
     weights_are_odds = property(lambda self: self.with_replacement or self.weighted_subsets)
@@ -64,15 +60,13 @@ class Bagging(Ensemble):
         return features[0], self.learner.take_columns(features[1], columns)
 
     def start(self, data: Data, resumed: EnsembleModel | None) -> _State:
-        """Set up the draws of all members."""
         key, (row_hashes, _), y, weights, task = data
         table = jnp.stack([fingerprint(h, weights, task) for h in (row_hashes, hash_targets(y))])
         bags = Bags(hashing.seeds(key, 2), weights, *self._draws(), table)
         if resumed is not None and resumed.bags is not None:
             bags = resumed.bags.replace(weights=weights)
-        return _State(
-            bags.replace(weights=meshes.gather(weights, task.row_axis)), bags.sampler(task)
-        )
+        all_weights = meshes.gather(weights, task.row_axis)
+        return _State(bags.replace(weights=all_weights), bags.sampler(task))
 
     def step(self, state: _State, index: Array, data: Data) -> tuple[_State, EnsembleModel]:
         """Draw a member's rows and columns, and fit it."""
@@ -97,9 +91,7 @@ class Bagging(Ensemble):
         bags = resumed.bags
         draws = bags and (bags.max_samples, bags.with_replacement, bags.weighted_subsets)
         if bags is None or repr(draws) != repr(self._draws()):  # 1 is a count, and 1.0 a share.
-            raise ValueError(
-                "bagging resumes only a model that it fitted with the same max_samples and replace"
-            )
+            raise ValueError("resume needs a bagged fit with the same max_samples and replace")
         both = (bags.weights, meshes.gather(weights, task.row_axis))
         had, has = (blocks.pad_rows(w.astype(float), max(map(len, both))) for w in both)
         same = bags.matches(0, row_hashes, weights, task)

@@ -12,26 +12,16 @@ from jaxens.ensembles import sampling
 
 
 class Bags(Record):
-    """What regenerates every member's sample of the training rows.
+    """What regenerates every member's sample of the training rows."""
 
-    Attributes:
-        key: Two uint32 words from the fit's key.
-        weights: The fit's row weights, perhaps followed by zeros.
-        max_samples: A count or a share of the rows.
-        with_replacement: Whether a row can be drawn again.
-        weighted_subsets: Whether the weights set the odds even without replacement.
-        fingerprint: Two uint32 words that stand for X and y. A file of format 1 has none.
-    """
-
-    key: Array
-    weights: Array = spare()
-    max_samples: int | float = static()
+    key: Array  # two uint32 words from the fit's key
+    weights: Array = spare()  # of the fit's rows
+    max_samples: int | float = static()  # a count, or a share of the rows
     with_replacement: bool = static()
-    weighted_subsets: bool = static(default=False)
-    fingerprint: Array | None = None
+    weighted_subsets: bool = static(default=False)  # whether weights are odds without replacement
+    fingerprint: Array | None = None  # a uint32 for X and one for y; format 1 has none
 
     def sampler(self, task: Task) -> sampling.Sampler:
-        """Prepare the draws of all members."""
         return sampling.build_sampler(self.weights, self.max_samples, task)
 
     def keys(self, index: Array) -> Array:

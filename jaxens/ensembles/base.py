@@ -14,11 +14,7 @@ MAX_MEMBERS = 2**20
 
 
 class Wrapper(Learner):
-    """A learner that accepts whatever its members accept.
-
-    Attributes:
-        learner: The recipe for each member.
-    """
+    """A learner that accepts whatever its members accept."""
 
     learner: Learner
 
@@ -36,7 +32,6 @@ class Wrapper(Learner):
         return self.learner.faults(n_rows)
 
     def footprint(self, n_rows: int, task: Task) -> Footprint:
-        """Count one member, and a few numbers for each row."""
         member = self.learner.footprint(n_rows, task)
         return member._replace(working=member.working + 16 * n_rows)
 

@@ -11,17 +11,11 @@ from jaxens.core.protocol import Model
 
 
 class OnColumns(Model):
-    """A model that was fitted on some of the columns, applied to all of them.
-
-    Attributes:
-        model: The model.
-        columns: The indices of its columns.
-        uses: (p,) whether each column is one of them.
-    """
+    """A model that was fitted on some of the columns, applied to all of them."""
 
     model: Model
-    columns: Array
-    uses: Array
+    columns: Array  # their indices
+    uses: Array  # (p,) whether each column is one of them
 
     def outputs(self, X: Array) -> Array:
         wide = self._widened()

@@ -108,8 +108,5 @@ class EnsembleModel(Model):
     def caveat(self) -> str | None:
         """Say if a member gave NaN, or else pass on the members' warning."""
         if self.vote_weights is not None and np.isnan(np.asarray(self.vote_weights)).any():
-            return (
-                f"a member gave NaN for a training row, so {self.method} predicts NaN; see its "
-                "learner"
-            )
+            return f"a member gave NaN for a training row, so {self.method} predicts NaN"
         return self.members.caveat()

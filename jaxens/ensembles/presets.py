@@ -31,19 +31,7 @@ def random_forest(
         >>> je.random_forest(50) == je.bagging(je.tree(max_features="sqrt"), 50)
         True
     """
-    if max_features == "auto":
-        max_features = 1 / 3 if task == "regression" else "sqrt"
-    member = tree(
-        max_depth=max_depth,
-        min_leaf=min_leaf,
-        min_split=min_split,
-        min_leaf_share=min_leaf_share,
-        max_features=max_features,
-        criterion=criterion,
-        task=task,
-        random_thresholds=random_thresholds,
-    )
-    return bagging(member, n_trees, max_samples=max_samples, replace=replace, vote=vote)
+    return _bagged_trees(**locals())
 
 
 def extra_trees(
@@ -67,7 +55,7 @@ def extra_trees(
         >>> je.extra_trees() == je.random_forest(random_thresholds=True, replace=False)
         True
     """
-    return random_forest(**locals())
+    return _bagged_trees(**locals())
 
 
 def stump_forest(
@@ -94,5 +82,13 @@ def stump_forest(
         True
     """
     vote = ("soft" if task == "regression" else "hard") if vote is None else vote
-    options: dict[str, Any] = locals() | {"max_depth": 1, "max_features": None}
-    return random_forest(**options).replace(max_features=feature_amount(max_features))
+    stumps = _bagged_trees(**locals() | {"max_depth": 1, "max_features": None})
+    return stumps.replace(max_features=feature_amount(max_features))
+
+
+def _bagged_trees(
+    n_trees: Any, max_samples: Any, replace: Any, vote: Any, **options: Any
+) -> Bagging:
+    if options["max_features"] == "auto":
+        options["max_features"] = 1 / 3 if options["task"] == "regression" else "sqrt"
+    return bagging(tree(**options), n_trees, max_samples=max_samples, replace=replace, vote=vote)

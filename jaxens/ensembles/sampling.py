@@ -9,17 +9,8 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxens.core import hashing
-from jaxens.core.arrays import (
-    add,
-    barrier,
-    count_below,
-    iota,
-    running_total,
-    search_tree,
-    take,
-    total,
-)
+from jaxens.core import arrays, hashing
+from jaxens.core.arrays import iota, running_total, take, total
 from jaxens.core.exact import integer_weights
 from jaxens.core.precision import standard_promotion
 from jaxens.core.protocol import Task
@@ -41,7 +32,6 @@ class Sampler(NamedTuple):
 
 
 def draw_count(max_samples: int | float, n_live: Array) -> Array:
-    """Turn `max_samples` into a number of draws."""
     if isinstance(max_samples, int):
         return jnp.int32(max_samples)
     if max_samples == 1:
@@ -59,7 +49,7 @@ def build_sampler(weights: Array, max_samples: int | float, task: Task) -> Sampl
     return Sampler(
         live=live,
         rank=counted - live,
-        cumulative=search_tree(cumulative),
+        cumulative=arrays.search_tree(cumulative),
         own_weight=cumulative[-1],
         first_rank=task.total_before(counted[-1]),
         weight_before=task.total_before(cumulative[-1]),
@@ -70,7 +60,6 @@ def build_sampler(weights: Array, max_samples: int | float, task: Task) -> Sampl
 
 
 def bootstrap_counts(key: Array, sampler: Sampler) -> Array:
-    """Draw with replacement, and count how often each row came up."""
     return blocks.one_at_a_time(_bootstrap)(hashing.seeds(key, 2), sampler)
 
 
@@ -79,21 +68,17 @@ def _bootstrap(seeds: Array, sampler: Sampler) -> Array:
     tile = min(n_rows, tuning.sizes().draws)
     one_each = sampler.total_weight == sampler.n_live
 
+    def search(unit: Array) -> Array:
+        row = arrays.count_below(sampler.cumulative, unit + 1)
+        return jnp.where(unit < 0, -1, take(sampler.rank, row))
+
     def draw_tile(index: Array, counts: Array) -> Array:
         turn = index * tile + iota(tile)
         unit = _uniform_below(seeds, turn, sampler.total_weight) - sampler.weight_before
-        unit = jnp.where(
-            (turn < sampler.n_draws) & (unit >= 0) & (unit < sampler.own_weight), unit, -1
-        )
+        is_own = (turn < sampler.n_draws) & (unit >= 0) & (unit < sampler.own_weight)
         # With one unit a row, a unit is a rank, and no search is needed.
-        rank = lax.cond(
-            one_each,
-            lambda: unit,
-            lambda: jnp.where(
-                unit < 0, -1, take(sampler.rank, count_below(sampler.cumulative, unit + 1))
-            ),
-        )
-        return add(counts, barrier(rank + 1), 1)
+        rank = lax.cond(one_each, lambda unit: unit, search, jnp.where(is_own, unit, -1))
+        return arrays.add(counts, arrays.barrier(rank + 1), 1)
 
     n_tiles = (sampler.n_draws + (tile - 1)) // tile
     counts = lax.fori_loop(jnp.int32(0), n_tiles, draw_tile, jnp.zeros(n_rows + 1, jnp.int32))
@@ -115,9 +100,8 @@ def subsample(key: Array, sampler: Sampler, odds: Array | None, task: Task) -> A
     """Flag live rows that are drawn without replacement, uniformly or with some odds."""
     priority = hashing.draw(hashing.seeds(key, 1)[0], sampler.first_rank + sampler.rank)
     if odds is None:
-        return sampler.live & (
-            priority <= _nth_lowest(priority, sampler.live, sampler.n_draws, task)
-        )
+        last = _nth_lowest(priority, sampler.live, sampler.n_draws, task)
+        return sampler.live & (priority <= last)
     # In a race of exponential times, the next to arrive is drawn with odds equal to its rate.
     odds = lax.stop_gradient(odds)
     rates = (odds / task.largest(odds.max())).astype(jnp.float32)

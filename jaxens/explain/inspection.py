@@ -103,7 +103,7 @@ def permutation_importances(
     valid = target.is_valid(y).all()
     raise_for(jnp.where(valid, 0, int(target.fault)))
     arrays = (model, jax.device_put(rows), y, orders)
-    score = functools.partial(_shuffled_score, metric, target, *arrays)
+    score = functools.partial(_shuffled_score, metric, target, arrays)
     scores = threads.map_stacked(score, range(rows.shape[1]), (arrays, baseline))
     valid &= ok(model) & (signature.accepts_missing or jnp.isfinite(rows).all())
     return blank_unless(valid, baseline - scores)
@@ -114,15 +114,9 @@ def _score(metric: Metric | None, target: Target, y: Array, predicted: Array) ->
 
 
 @functools.partial(jax.jit, static_argnums=(0, 1))
-def _shuffled_score(
-    metric: Metric | None,
-    target: Target,
-    model: Any,
-    X: Array,
-    y: Array,
-    orders: Array,
-    column: Array,
-) -> Array:
+def _shuffled_score(metric: Metric | None, target: Target, arrays: Any, column: Array) -> Array:
+    model, X, y, orders = arrays
+
     def score(order: Array) -> Array:
         shuffled = X.at[:, column].set(X[order, column])
         return _score(metric, target, y, prediction.predict(model, shuffled))

@@ -29,9 +29,8 @@ def member(model: EnsembleModel, t: int | Array) -> Any:
     """
     count, status = one_ensemble(model).n_members, model.status
     if if_known(t) is None:
-        status = jnp.where(
-            (-count <= t) & (t < count), 0 if status is None else status, int(Fault.SETTING)
-        )
+        exists = (-count <= t) & (t < count)
+        status = jnp.where(exists, 0 if status is None else status, int(Fault.SETTING))
     elif not -count <= operator.index(t) < count:
         raise IndexError(f"there is no member {t} among {count}")
     return model.member(t).replace(status=status, signature=model.signature)
@@ -71,7 +70,6 @@ def member_features(model: EnsembleModel) -> Array:
 
 
 def one_ensemble(model: Model) -> EnsembleModel:
-    """Return a model, after checking that it is a single ensemble."""
     if not isinstance(model, EnsembleModel):
         raise TypeError(f"a {type(model).__name__} has no members; fit bagging or adaboost")
     return prediction.one_model(model)

@@ -55,11 +55,7 @@ class Coverage(NamedTuple):
     rows: Array  # their share of the live rows
     weight: Array  # their share of the weight
     unjudged_classes: Array  # (K,) flags
-
-    @property
-    def is_fair(self) -> Array:
-        """Whether a score over those rows can be trusted."""
-        return ~self.unjudged_classes.any() & (self.weight >= self.rows - MOST_SKEW)
+    is_fair: Array  # whether a score over those rows can be trusted
 
     def complaint(self, classes: Any = None) -> str | None:
         """Say why the score is NaN, if it is, with the classes under their own labels."""
@@ -158,7 +154,6 @@ def _counts(bags: Bags, n_members: int, n_rows: int) -> Array:
 
 
 def estimate(model: Any, X: Any) -> Estimates:
-    """Return the out-of-bag outputs for the training rows."""
     bags, signature = _bags(model), prediction.signature_of(model)
     X = prediction.read_rows(model, X)
     if X.shape[:-1] != (signature.n_rows,):
@@ -236,7 +231,8 @@ def coverage(judged: Array, y: Array, weights: Array, n_classes: int | None) -> 
     weights = lax.stop_gradient(weights[: len(y)] / weights.max())
     live, is_class = weights > 0, y[None] == iota(n_classes or 0)[:, None]
     unjudged = (is_class & live[None]).any(axis=1) & ~(is_class & judged[None]).any(axis=1)
-    return Coverage(judged.sum() / live.sum(), weights.sum(where=judged) / weights.sum(), unjudged)
+    rows, weight = judged.sum() / live.sum(), weights.sum(where=judged) / weights.sum()
+    return Coverage(rows, weight, unjudged, ~unjudged.any() & (weight >= rows - MOST_SKEW))
 
 
 @functools.partial(jax.jit, static_argnums=3)

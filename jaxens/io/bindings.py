@@ -31,7 +31,6 @@ class Binding(NamedTuple):
 
 
 def bind(kind: str, build: Callable[..., Any], read: Any = getattr) -> Binding:
-    """Bind one of the schema's kinds."""
     return Binding(kind, f"jaxens.{kind}", KINDS[kind], build, read)
 
 

@@ -16,7 +16,6 @@ STACK = "..."
 
 
 def require(holds: Any, problem: str) -> None:
-    """Raise unless a condition holds everywhere."""
     if holds is not True and not np.all(holds):
         raise ValueError(f"it is inconsistent: {problem}")
 

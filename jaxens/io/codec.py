@@ -24,7 +24,6 @@ class Encoder:
         self.arrays: Arrays = {}
 
     def encode(self, value: Any, path: str) -> Any:
-        """Return the JSON form of a value."""
         if isinstance(value, np.generic):
             return {"scalar": self._array(np.asarray(value), path)}
         if isinstance(value, np.ndarray | jax.Array):

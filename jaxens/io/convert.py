@@ -28,7 +28,6 @@ LINEAR = (linear_model.LogisticRegression, linear_model.LogisticRegressionCV)
 
 
 def convert(estimator: Any) -> Model:
-    """Do the work of `jaxens.from_sklearn`."""
     if not isinstance(estimator, TREES + FORESTS + LINEAR):
         raise TypeError(
             "from_sklearn takes scikit-learn's decision trees, random forests, extra trees and "

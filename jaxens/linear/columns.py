@@ -82,7 +82,6 @@ def half_gap(values: Array, centre: Array) -> Array:
 
 
 def rescale(X: Array, weights: Array, task: Task) -> Columns:
-    """Scale and centre each column."""
     columns = Columns(X, *_rescale(X, weights, task))  # Returned by a compiled call, X is copied.
     known = if_known((columns.has_outliers, columns.scaling.spread))
     tame = known and not known[0].any() and not (known[1] > WIDE).any()

@@ -101,13 +101,7 @@ def _outcome(state: _State, spent: Array) -> Array:
     return jnp.where(spent, offered, current)
 
 
-def _update(
-    optimizer: optax.GradientTransformation,
-    state: _State,
-    value: Array,
-    gradient: Array,
-    value_fn: Any,
-) -> _State:
+def _update(optimizer: Any, state: _State, value: Array, gradient: Array, value_fn: Any) -> _State:
     """Take a step, offering the optimiser what its kind asks for."""
     extras = {"value": value, "grad": gradient, "value_fn": value_fn}
     if _find(optax.contrib.SAMState, state.opt_state):

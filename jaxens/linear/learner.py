@@ -23,25 +23,20 @@ ROUNDED = 1e-4  # The share of the objective that rounding an optimum to float32
 
 
 class Softmax(Learner[SoftmaxModel]):
-    """Softmax regression: see `softmax`.
-
-    Attributes:
-        n_levels: For each column of X, 0 if it holds numbers, or else its number of levels. It then
-            holds codes from 0, or -1 for none, and stands for that many one-hot columns in its
-            place. The model is that of the expanded table.
-    """
+    """Softmax regression: see `softmax`."""
 
     l2: float | Array
     max_steps: int | Array
     tol: float | Array
     optimizer: optax.GradientTransformation | None = static()
     batch_size: int | None = static()
+    # Each column's number of levels, or 0 for numbers. A column with levels holds codes from
+    # 0, or -1 for none, and the model is that of the table with it expanded to one-hot columns.
     n_levels: tuple[int, ...] | None = static(default=None)
 
-    shards_rows = property(lambda self: True)
+    shards_rows = True
 
     def faults(self, n_rows: Array) -> dict[Fault, Array]:
-        """Flag a traced `l2` or `tol` that is negative or not finite."""
         return {Fault.SETTING: bad_setting(self.l2) | bad_setting(self.tol)}
 
     def working_bytes(self, n_rows: int, task: Task) -> int:
@@ -53,14 +48,12 @@ class Softmax(Learner[SoftmaxModel]):
         return 4 * (task.n_outputs * (3 * n_rows + 2 * lbfgs.MEMORY * shape[1]) + hessian)
 
     def prepare(self, X: Array, weights: Array, task: Task) -> Columns:
-        """Scale and centre each column."""
         return rescale(X, weights, task)
 
     @standard_promotion()
     def fit(
         self, key: Array, features: Columns, y: Array, weights: Array, task: Task
     ) -> SoftmaxModel:
-        """Minimise the objective."""
         if jnp.ndim(self.l2) or jnp.ndim(self.tol):
             raise ValueError("l2 and tol must each be one number; sweep them with jax.vmap")
         # The status reports a bad setting. The solver gets one that lets it finish at once.

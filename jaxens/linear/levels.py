@@ -29,7 +29,6 @@ class OneHot(Record):
         return sums[:-1].T
 
     def take(self, rows: Array | slice) -> "OneHot":
-        """Pick rows."""
         return self.replace(places=self.places[:, rows])
 
     def last_columns(self, count: int) -> Array:

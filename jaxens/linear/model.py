@@ -59,7 +59,6 @@ class Params(_Linear):
     signature: ClassVar[None] = None  # type: ignore[misc]
 
     def for_prediction(self) -> Self:
-        """There is nothing to drop."""
         return self
 
 
@@ -163,10 +162,6 @@ class SoftmaxModel(_Linear):
 def init(n_features: int, n_classes: int) -> Params:
     """Return parameters of zero, which give every class the same probability.
 
-    Args:
-        n_features: The number of columns, p.
-        n_classes: The number of classes, K.
-
     Examples:
         >>> je.linear.init(4, 3).coef.shape
         (4, 3)
@@ -237,19 +232,16 @@ def bad_setting(value: Any) -> Array:
 
 @jax.jit
 @standard_promotion()
-def _loss_and_status(
-    params: Params | SoftmaxModel, X: Array, y: Array, weights: Array, l2: Array
-) -> tuple[Array, Array]:
+def _loss_and_status(params: _Linear, X: Array, y: Array, weights: Array, l2: Array) -> Any:
     live, finite = weights > 0, jnp.isfinite(X)
     is_label = y[:, None] == jnp.arange(params.coef.shape[1], dtype=y.dtype)[None]
-    status = first_fault(
-        {
-            Fault.WEIGHTS: bad_setting(weights).any(),
-            Fault.LABELS: (live & ~is_label.any(axis=1)).any(),
-            Fault.NOT_FINITE: (live[:, None] & ~finite).any(axis=0),
-            Fault.SETTING: bad_setting(l2),
-        }
-    )
+    faults = {
+        Fault.WEIGHTS: bad_setting(weights).any(),
+        Fault.LABELS: (live & ~is_label.any(axis=1)).any(),
+        Fault.NOT_FINITE: (live[:, None] & ~finite).any(axis=0),
+        Fault.SETTING: bad_setting(l2),
+    }
+    status = first_fault(faults)
     # A row of weight 0 keeps its values, and so its derivative by weight, unless they overflow.
     scores = params._logits(jnp.where(finite, X, 0))
     usable = finite.all(axis=1) & jnp.isfinite(jnp.ptp(scores, axis=1)) & is_label.any(axis=1)

@@ -100,7 +100,6 @@ class Problem(Record):
         return self.task.n_outputs - 1, self.n_levels + self.X.shape[1] + 1
 
     def take(self, rows: Array | slice) -> "Problem":
-        """Pick rows."""
         picked = {name: getattr(self, name)[rows] for name in ("X", "ones", "y", "weights")}
         return self.replace(one_hot=self.one_hot and self.one_hot.take(rows), **picked)
 
@@ -132,7 +131,6 @@ class Problem(Record):
         return self.replace(X=self.X * self.X, ones=self.ones * self.ones)
 
     def evaluate(self, theta: Array) -> Point:
-        """Evaluate the objective and its gradient."""
         logits = self.per_row(theta)
         p, complement, _, _ = probabilities(logits)
         residuals = jnp.where(_is_label(self.y, len(p)), -complement, p) * self.weights[None]
@@ -167,5 +165,4 @@ def centred(theta: Array) -> Array:
 
 
 def class_totals(y: Array, weights: Array, task: Task) -> Array:
-    """Sum the weights of each class."""
     return task.total(jnp.sum(jnp.where(_is_label(y, task.n_outputs), weights[None], 0), axis=1))

@@ -39,7 +39,6 @@ def resize(array: Any, shape: tuple[int, ...], fill: int = 0) -> Any:
 
 
 def pad_rows(array: Any, n_rows: int) -> Any:
-    """Append or drop rows of zeros."""
     return resize(array, (n_rows, *array.shape[1:]))
 
 

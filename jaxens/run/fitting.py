@@ -1,7 +1,9 @@
 """`fit`: read the table, lay it out, prepare it, fit, and stamp the model with its status."""
 
+import functools
 import warnings
-from typing import Any
+from collections.abc import Callable
+from typing import Any, TypeVar, cast
 
 import jax
 import jax.numpy as jnp
@@ -10,13 +12,30 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from jaxens.core import inputs
+from jaxens.core.arrays import is_traced
 from jaxens.core.protocol import Data, Fitted, Learner, Model, Signature, Stepwise, Task
 from jaxens.core.status import check, raise_for
 from jaxens.run import memory, meshes, placement, stacks, steps, threads, tracing
 from jaxens.run.prediction import one_model
 from jaxens.run.reading import read_training_set, screen
 
+Function = TypeVar("Function", bound=Callable[..., Any])
 
+
+def _warning_of_caveats(fit: Function) -> Function:
+    """Warn outside the fit, so that estimators can call `__wrapped__` and word their own."""
+
+    @functools.wraps(fit)
+    def warning(*arguments: Any, **options: Any) -> Model:
+        model = fit(*arguments, **options)
+        if not is_traced(model) and (caveat := model.caveat()):
+            warnings.warn(caveat, RuntimeWarning, stacklevel=2)
+        return model
+
+    return cast(Function, warning)
+
+
+@_warning_of_caveats
 def fit(
     learner: Learner[Fitted],
     key: Array,
@@ -60,56 +79,34 @@ def fit(
         >>> je.fit(je.random_forest(8), key, X, y, resume=model).n_members
         8
     """
-    model, caveat = fit_without_warning(
-        learner, key, X, y, weights, n_classes, categorical, progress, resume, mesh
-    )
-    if caveat:
-        warnings.warn(caveat, RuntimeWarning, stacklevel=2)
-    return model
-
-
-def fit_without_warning(
-    learner: Learner,
-    key: Array,
-    X: Any,
-    y: Any,
-    weights: Any,
-    n_classes: int | None,
-    categorical: inputs.Categorical,
-    progress: bool | None,
-    resume: Model | None = None,
-    mesh: Any = None,
-) -> tuple[Any, str | None]:
-    """Do as `fit` does, and hand back its warning, so that no caller needs a warnings filter."""
     if not isinstance(learner, Learner):
         raise TypeError(f"learner must be one such as jaxens.random_forest(), not {learner!r}")
     threads.refuse_after_fork()
     key, names = inputs.random_key(key), inputs.column_names(X)
     plain = tracing.is_plain((learner, key, X, y, weights, resume))
-    X, y, weights, task = read_training_set(learner, X, y, weights, n_classes, categorical, plain)
-    float64 = bool(X.dtype == np.float64)
-    signature = Signature(len(X), X.shape[1], task.target, learner.accepts_missing, float64, names)
+    table, task = read_training_set(learner, (X, y, weights), n_classes, categorical, plain)
+    (n_rows, width), float64 = table[0].shape, bool(table[0].dtype == np.float64)
+    signature = Signature(n_rows, width, task.target, learner.accepts_missing, float64, names)
     if resume is not None:
         if not isinstance(learner, Stepwise):
             raise TypeError(f"resume needs an ensemble, and this is a {type(learner).__name__}")
         signature = stacks.shared_signature(one_model(resume), signature)
         raise_for(resume.status)
-    if (mesh := meshes.mesh_for(mesh, X, y, weights)) is not None:
-        task = meshes.spread(task, learner, mesh)
+    if devices := meshes.mesh_for(mesh, *table):
+        task = meshes.spread(task, learner, devices)
         if plain:
-            words = jax.random.key_data(key)
-            placement.check_same_on_every_process(mesh, key=words, X=X, y=y, weights=weights)
+            placement.check_same_on_every_process(devices, jax.random.key_data(key), *table)
     # Rows of weight 0 change nothing, and let tables of similar length share compiled programs.
-    n_rows = placement.padded_length(X, task.n_shards, plain)
+    n_rows = placement.padded_length(table[0], task.n_shards, plain)
     n_threads = memory.threads_that_fit(learner, n_rows // task.n_shards, task, plain)
-    table = placement.lay_out((X, y, weights), n_rows, task, plain)
+    table = placement.lay_out(table, n_rows, task, plain)
     if not plain:
         model, _ = meshes.call(_fit_in_one_program, task, (learner, key, task, resume), table)
-        return model.replace(signature=signature), None
+        return model.replace(signature=signature)
     with tracing.plain_call(), threads.thread_limit(n_threads), threads.guard_threads(learner):
         learner, key, resume = placement.local((learner, key, resume))
         model = _fit_in_stages(learner, key, table, task, resume, progress)
-    return check(model).replace(signature=signature), model.caveat()
+    return check(model).replace(signature=signature)
 
 
 @jax.jit
@@ -117,12 +114,12 @@ def _fit_in_one_program(shared: tuple[Any, Array, Task, Any], table: Any) -> tup
     learner, key, task, resume = shared
     status, data = _prepare((learner, key, task), table)
     model = learner.fit(*data) if resume is None else steps.in_one_program(learner, data, resume)
-    return _stamp(model, status), None
+    return model.replace(status=_status(model, status)), None
 
 
 def _fit_in_stages(
     learner: Any, key: Array, table: Any, task: Task, resume: Any, progress: bool | None
-) -> Model:
+) -> Any:
     """Stop at a bad value, work on every core, and return a compact model that is on no mesh."""
     stepwise = isinstance(learner, Stepwise)
     any_size = learner.replace(n_members=None) if stepwise else learner  # to share its programs
@@ -135,7 +132,7 @@ def _fit_in_stages(
         # Ctrl-C ends this wait, and not the one inside a conversion to NumPy.
         model, _ = jax.block_until_ready(meshes.call(_fit_whole, task, learner, data))
         model = jax.device_put(stacks.compacted(model)) if task.mesh else learner.retry(model, data)
-    return _stamp(model, jax.device_put(np.int32(0)) if task.mesh else status)
+    return model.replace(status=_status(model, jnp.int32(0) if task.mesh else status))
 
 
 def _prepare(shared: tuple[Learner, Array, Task], table: Any) -> tuple[Array, Data]:
@@ -152,14 +149,10 @@ def _fit_whole(learner: Learner, data: Data) -> tuple[Model, None]:
     return learner.fit(*data), None
 
 
-def _stamp(model: Model, status: Array) -> Model:
-    """Give a model the status of its data or, if that is sound, of a fit inside it."""
-    for inner in _statuses(model):
-        status = jnp.where(status == 0, inner.max(), status)
-    return model.replace(status=status)
-
-
-def _statuses(model: Model) -> list[Array]:
-    parts = [part for part in vars(model).values() if isinstance(part, Model)]
-    own = [] if model.status is None else [model.status]
-    return own + [status for part in parts for status in _statuses(part)]
+def _status(model: Model, status: Array) -> Array:
+    """Return the status of the data or, if that is sound, of a fit inside the model."""
+    if model.status is not None:
+        status = jnp.where(status == 0, model.status.max(), status)
+    for part in vars(model).values():
+        status = _status(part, status) if isinstance(part, Model) else status
+    return status

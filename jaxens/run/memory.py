@@ -35,9 +35,7 @@ def threads_that_fit(learner: Learner, n_rows: int, task: Task, plain: bool) -> 
     whole = learner.footprint(n_rows, task)
     cures = [*whole.cures, f"spread the rows over more devices, on a mesh axis {meshes.ROWS!r}"]
     if n_rows * task.n_shards > inputs.MAX_ROWS:
-        raise ValueError(
-            f"padded to divide evenly, X is past the limit of {inputs.MAX_ROWS:,} rows"
-        )
+        raise ValueError(f"with its padding, X is past the limit of {inputs.MAX_ROWS:,} rows")
     if whole.entries > MAX_INDEX:
         raise ValueError(
             f"this fit would reserve an array of {whole.entries:,} entries, past the limit of "
@@ -45,25 +43,20 @@ def threads_that_fit(learner: Learner, n_rows: int, task: Task, plain: bool) -> 
         )
     available = device_bytes(task)
     for n_threads in range(threads.thread_count(), 0, -1):
-        with threads.thread_limit(n_threads):
-            needed = needed_bytes(learner, n_rows, task, plain)
-        if needed <= available:
+        if (needed := needed_bytes(learner, n_rows, task, plain, n_threads)) <= available:
             return n_threads
-    with threads.thread_limit(1):
-        if not plain and needed_bytes(learner, n_rows, task, plain=True) <= available:
-            cures.insert(
-                0, "call fit outside jit, where members are compacted as they are finished"
-            )
+    if not plain and needed_bytes(learner, n_rows, task, plain=True) <= available:
+        cures.insert(0, "call fit outside jit, where members are compacted as they are finished")
     raise ValueError(
         f"this fit would reserve at least {needed / 1e9:,.3g} GB on a device that has "
         f"{available / 1e9:,.3g} GB; {', '.join(cures[:-1]) or 'use fewer columns'}, or {cures[-1]}"
     )
 
 
-def needed_bytes(learner: Learner, n_rows: int, task: Task, plain: bool) -> int:
+def needed_bytes(learner: Learner, n_rows: int, task: Task, plain: bool, n_threads: int = 1) -> int:
     """Return the least memory that a fit takes on a device with this many rows."""
     if plain and isinstance(learner, Stepwise):  # Finished members leave the device.
-        n_threads = steps.thread_count(learner, task)
+        n_threads = min(n_threads, steps.thread_count(learner, task))
         parts = steps.footprint(learner, n_rows, task, n_threads)._replace(model=0)
     else:
         parts = learner.footprint(n_rows, task)

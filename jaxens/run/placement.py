@@ -100,8 +100,8 @@ def local(arrays: Any) -> Any:
     )
 
 
-def check_same_on_every_process(mesh: AnyMesh, **arrays: Any) -> None:
-    """Compare each array that is not split, since each process reads only a part."""
+def check_same_on_every_process(mesh: AnyMesh, *arrays: Any) -> None:
+    """Compare the key, X, y and weights unless they are split, as each process reads one part."""
     if not isinstance(mesh, Mesh) or not mesh.is_multi_process:
         return
 
@@ -110,8 +110,8 @@ def check_same_on_every_process(mesh: AnyMesh, **arrays: Any) -> None:
             return 0
         return zlib.crc32(np.ascontiguousarray(array).view(np.uint8).data, len(array))
 
-    found = multihost_utils.process_allgather(np.array(list(map(checksum, arrays.values())), "u4"))
-    for name, checksums in zip(arrays, found.T, strict=True):
+    found = multihost_utils.process_allgather(np.array(list(map(checksum, arrays)), "u4"))
+    for name, checksums in zip(("key", "X", "y", "weights"), found.T, strict=True):
         if len(set(checksums)) > 1:
             raise ValueError(
                 f"{name} differs between processes; give them all the same one, or join the "
@@ -132,6 +132,5 @@ def live_extremes(array: Any, live: Any) -> tuple[Any, Any]:
 def _extremes(array: Array, live: Array) -> Array:
     array = precision.floats(array)
     counts = jnp.isfinite(array) & jnp.expand_dims(live, range(live.ndim, array.ndim))
-    return jnp.stack(
-        [jnp.where(counts, array, jnp.inf).min(0), jnp.where(counts, array, -jnp.inf).max(0)]
-    )
+    low, high = jnp.where(counts, array, jnp.inf), jnp.where(counts, array, -jnp.inf)
+    return jnp.stack([low.min(axis=0), high.max(axis=0)])

@@ -15,16 +15,11 @@ from jaxens.run import placement
 
 
 def read_training_set(
-    learner: Learner,
-    X: Any,
-    y: Any,
-    weights: Any,
-    n_classes: int | None,
-    categorical: inputs.Categorical,
-    plain: bool,
-) -> tuple[Any, Any, Any, Task]:
-    """Check shapes and types, and work out the static facts of the fit."""
-    given, X = X, inputs.table(X)
+    learner: Learner, given: Any, n_classes: int | None, categorical: Any, plain: bool
+) -> tuple[Any, Task]:
+    """Check the shapes and types of X, y and the weights, and work out the static facts."""
+    frame, y, weights = given
+    X = inputs.table(frame)
     y = inputs.per_row("y", y, len(X))
     live: Any = slice(None)
     if weights is None:
@@ -50,14 +45,12 @@ def read_training_set(
     if columns and not learner.accepts_categorical:
         raise ValueError("this learner takes no categorical columns; one-hot encode them")
     task = Task(X.shape[1], n_classes, columns, n_levels)
-    precision.check_frame(given, X, live)
-    return precision.narrowed("X", X, live), y, weights, task
+    precision.check_frame(frame, X, live)
+    return (precision.narrowed("X", X, live), y, weights), task
 
 
 @jax.jit
-def screen(
-    learner: Learner, X: Array, y: Array, weights: Array, task: Task
-) -> tuple[Array, Array | None, Array, Array]:
+def screen(learner: Learner, X: Array, y: Array, weights: Array, task: Task) -> tuple[Any, ...]:
     """Return the status, then X (if it changed), y and the weights with harmless values only."""
     finite = None  # Returning an unchanged X would copy it.
     sound = jnp.isfinite(weights) & (weights >= 0)

@@ -15,16 +15,11 @@ ONE_DEVICE = Task(n_features=0, n_classes=None)  # says only where the rows are
 
 @jax.tree_util.register_static
 class Reduction(NamedTuple):
-    """A result for each row, in two pure functions that both end in `shared, tables, task`.
-
-    Attributes:
-        reduce: Takes indices of members, of which some may be past the last, and reduces those.
-        merge: Takes such results along a leading axis, and gives arrays with an entry for each row.
-    """
+    """A result for each row, in two pure functions that both end in `shared, tables, task`."""
 
     n_members: int
-    reduce: Callable[..., Any]
-    merge: Callable[..., Any]
+    reduce: Callable[..., Any]  # takes indices of members, of which some may be past the last
+    merge: Callable[..., Any]  # takes its results, stacked, and gives arrays over the rows
 
 
 def over_members(reduction: Reduction, shared: Any, *tables: Any) -> Any:

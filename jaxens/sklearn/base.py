@@ -21,8 +21,7 @@ from jaxens.core.protocol import Learner
 from jaxens.explain import out_of_bag
 from jaxens.io import on_device
 from jaxens.linear.model import StoppedShort
-from jaxens.run import prediction, threads
-from jaxens.run.fitting import fit_without_warning
+from jaxens.run import fitting, prediction, threads
 from jaxens.sklearn import parameters, tables
 from jaxens.sklearn.encoding import learn_encoding
 
@@ -49,6 +48,8 @@ class Estimator(BaseEstimator):
     n_jobs: int | None = None
     verbose: int = 0
     oob_score: Any = False
+    class_weight: Any = None
+    _class_weight = property(lambda self: self.class_weight)
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Fit the estimator. If that fails, it stays as it was.
@@ -60,8 +61,7 @@ class Estimator(BaseEstimator):
         """
         before = dict(vars(self))
         try:
-            for name in fitted_attributes(self):
-                delattr(self, name)
+            self.__dict__ = {k: v for k, v in before.items() if k[0] == "_" or k[-1] != "_"}
             self._fit(X, y, sample_weight)
         except BaseException:
             self.__dict__ = before
@@ -88,15 +88,15 @@ class Estimator(BaseEstimator):
         wide |= weights is not None and not 1e-20 < weights.max() < 1e20
         wide |= jax.enable_x64.value and rows.dtype != np.float32
         key = jax.random.key(check_random_state(self.random_state).randint(2**31 - 1))
+        options: Any = {"weights": weights, "categorical": self.encoding_.unordered}
+        options |= {"n_classes": n_classes, "progress": True if self.verbose else None}
 
         def fit(wide: bool) -> tuple[Any, str | None]:
             adapted, X = self._one_hot(learner, _in_precision(rows, wide))
             targets = y if n_classes else _in_precision(y, wide)
-            categorical, progress = self.encoding_.unordered, True if self.verbose else None
             with self._running(wide):
-                return fit_without_warning(
-                    adapted, key, X, targets, weights, n_classes, categorical, progress
-                )
+                model = fitting.fit.__wrapped__(adapted, key, X, targets, **options)  # type: ignore[attr-defined]
+            return model, model.caveat()
 
         model, caveat = fit(wide)
         # Unlike the learner's own retry, this serves members too, and has all the digits of X.
@@ -127,9 +127,6 @@ class Estimator(BaseEstimator):
 
     def _categorical(self) -> set[int]:
         return set()
-
-    def _class_weight(self) -> Any:
-        return None
 
     def _score_out_of_bag(self, rows: np.ndarray, y: np.ndarray, n_classes: int | None) -> None:
         with self._running(self.model_.signature.float64):
@@ -251,7 +248,7 @@ class Classifier(ClassifierMixin, Estimator):
         return codes, self.n_classes_
 
     def _weigh(self, y: np.ndarray, weights: np.ndarray | None) -> np.ndarray | None:
-        if (wanted := self._class_weight()) is None:
+        if (wanted := self._class_weight) is None:
             return weights
         totals = np.bincount(y, weights, self.n_classes_)
         # A class that has no weight takes no part in a balance.
@@ -280,11 +277,6 @@ class Regressor(RegressorMixin, Estimator):
     def _keep_out_of_bag(self, outputs: np.ndarray) -> np.ndarray:
         self.oob_prediction_ = outputs[:, 0].astype(np.float64)
         return self.oob_prediction_
-
-
-def fitted_attributes(estimator: Any) -> dict[str, Any]:
-    """Return what a fit has set."""
-    return {k: v for k, v in vars(estimator).items() if k.endswith("_") and not k.startswith("_")}
 
 
 def checked_labels(labels: np.ndarray) -> np.ndarray:

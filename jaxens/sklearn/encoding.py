@@ -13,27 +13,17 @@ from jaxens.sklearn.tables import MAX_DENSE_ENTRIES, Coded, Table
 
 
 class Encoding(NamedTuple):
-    """How to read a table as it was read in the fit.
+    """How to read a table as it was read in the fit."""
 
-    Attributes:
-        names: A frame's column names, as text.
-        kinds: The kind of each column that holds no plain numbers.
-        levels: The sorted levels of each categorical column. Any other value counts as missing.
-        means: (p,) what fills the gaps, for a model that needs finite numbers. It also gets a
-            column of 0 and 1 for each level. None for trees, which take gaps and codes.
-        orders: All categories of each ordered column, in order. Trees get their ranks, and other
-            models the nearest of `levels`.
-        knots: What `integers.rank` needs, for each column of integers that float64 would merge.
-        exact: The categorical columns whose levels are known to have lost no digits.
-    """
-
-    names: tuple[str, ...] | None
-    kinds: dict[int, str]
-    levels: dict[int, list[str]]
-    means: np.ndarray | None = None
-    orders: dict[int, list[str]] = {}  # noqa: RUF012
-    knots: dict[int, np.ndarray] = {}  # noqa: RUF012
-    exact: list[int] = []  # noqa: RUF012
+    names: tuple[str, ...] | None  # of a frame's columns, as text
+    kinds: dict[int, str]  # of the columns that hold no plain numbers
+    levels: dict[int, list[str]]  # sorted; any other value counts as missing
+    # What fills the gaps for a model that needs finite numbers, and so gets its levels one-hot.
+    means: np.ndarray | None
+    # All categories of ordered columns. Trees get their ranks, and other models the nearest level.
+    orders: dict[int, list[str]]
+    knots: dict[int, np.ndarray]  # for `integers.rank`, where float64 would merge integers
+    exact: list[int]  # the categorical columns whose levels are known to have lost no digits
 
     @property
     def one_hot(self) -> list[int]:
@@ -134,7 +124,6 @@ class Encoding(NamedTuple):
         return widths
 
     def encoded_names(self, n_features: int) -> list[str]:
-        """Name the model's columns."""
         suffixes = {j: [f"={level}" for level in self.levels[j]] for j in self.one_hot}
         names = self.names or [f"x{j}" for j in range(n_features)]
         return [name + suffix for j, name in enumerate(names) for suffix in suffixes.get(j, [""])]

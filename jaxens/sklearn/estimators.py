@@ -70,6 +70,7 @@ class _Forest(_WithImportances):
 class _ForestClassifier(Classifier, _Forest):
     class_weight: Any = None
 
+    @property
     def _class_weight(self) -> Any:
         if self.class_weight == "balanced_subsample":
             return None if self.bootstrap else "balanced"  # Each member balances its own bag.
@@ -292,9 +293,6 @@ class LogisticRegression(Classifier):
         if n_classes == 1:
             raise ValueError(f"y holds only one class, {self.classes_[0]}; at least two are needed")
         return codes, n_classes
-
-    def _class_weight(self) -> Any:
-        return self.class_weight
 
     def _one_hot(self, learner: Learner, rows: np.ndarray) -> tuple[Learner, np.ndarray]:
         widths = self.encoding_.widths(self.n_features_in_)

@@ -8,18 +8,19 @@ import warnings
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+import jax.numpy as jnp
 import numpy as np
+from jax import Array
 from sklearn import ensemble, linear_model
 from sklearn.base import ClassifierMixin
 from sklearn.tree import DecisionTreeClassifier, ExtraTreeClassifier
 
 from jaxens.core import settings
-from jaxens.core.protocol import Learner
+from jaxens.core.protocol import Learner, Model, Task
 from jaxens.ensembles.adaboost import adaboost
 from jaxens.ensembles.bagging import bagging
-from jaxens.ensembles.base import MAX_MEMBERS
+from jaxens.ensembles.base import MAX_MEMBERS, Wrapper
 from jaxens.linear.learner import softmax
-from jaxens.sklearn.variants import Balanced, Normalised
 from jaxens.trees.learner import stump, tree
 
 Parameters = dict[str, Any]
@@ -38,6 +39,23 @@ class Sample(NamedTuple):
     n_classes: int | None
     total_weight: float | None  # None if the rows have no weights
     n_features: int
+
+
+class Balanced(Wrapper):
+    """Gives each class the same total weight in one member's sample."""
+
+    def fit(self, key: Array, features: Any, y: Array, weights: Array, task: Task) -> Model:
+        totals = task.total(jnp.zeros(task.n_outputs, weights.dtype).at[y].add(weights))
+        return self.learner.fit(key, features, y, weights / jnp.maximum(totals[y], 1), task)
+
+
+class Normalised(Wrapper):
+    """Fits a member on weights that sum to 1, as scikit-learn's AdaBoost does."""
+
+    ignores_weight_scale = True
+
+    def fit(self, key: Array, features: Any, y: Array, weights: Array, task: Task) -> Model:
+        return self.learner.fit(key, features, y, weights / task.total(weights.sum()), task)
 
 
 def learner_for(estimator: Any, sample: Sample, *, outermost: bool = False) -> Learner:

@@ -26,7 +26,6 @@ class Fitted(dict[str, Any]):
 
 
 def save(estimator: Any, path: Path) -> None:
-    """Write a fitted estimator."""
     if type(estimator) not in OWN:
         raise TypeError(
             f"save takes the estimators of jaxens.sklearn, not a {type(estimator).__name__}; "

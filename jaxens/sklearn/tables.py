@@ -48,7 +48,6 @@ class Coded(NamedTuple):
         return cells.CATEGORIES if self.declared else kind_of(self.values, self.counts(), label)
 
     def as_coded(self) -> "Coded":
-        """Return the column as levels."""
         return self
 
     def as_numeric(self, kind: str, label: str) -> "Numeric":
@@ -107,7 +106,6 @@ class Table(NamedTuple):
     names: tuple[str, ...] | None = None  # of a frame's columns, as text
 
     def column(self, j: int) -> Column:
-        """Return one column."""
         return self.special.get(j) or Numeric(self.numbers[:, j])
 
 

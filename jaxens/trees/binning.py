@@ -18,9 +18,9 @@ from jaxens.core.arrays import (
     take,
     window,
 )
-from jaxens.core.exact import from_ordered_bits, ordered_bits
 from jaxens.core.protocol import Task
 from jaxens.run import blocks, threads
+from jaxens.trees.floats import from_ordered_bits, ordered_bits
 
 SMALLEST_SORT = 2048
 COLUMNS_PER_CACHE_LINE = 16

@@ -14,9 +14,9 @@ from jax import Array
 
 from jaxens.core import hashing
 from jaxens.core.arrays import add, iota, put, take, total
-from jaxens.core.exact import FULL_SCALE, unit_interval
 from jaxens.core.protocol import Task
 from jaxens.core.records import Record, spare
+from jaxens.trees.floats import FULL_SCALE, unit_interval
 
 UNSEEN = 0xFFFF
 

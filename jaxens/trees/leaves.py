@@ -7,9 +7,10 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxens.core.arrays import raise_to, take, total
-from jaxens.core.exact import from_ordered_bits, ordered_bits, segment_sums, unit_interval
+from jaxens.core.exact import segment_sums
 from jaxens.core.precision import standard_promotion
 from jaxens.core.protocol import Task
+from jaxens.trees.floats import from_ordered_bits, ordered_bits, unit_interval
 from jaxens.trees.model import TreeModel
 
 

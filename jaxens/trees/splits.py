@@ -8,8 +8,8 @@ from jax import Array, lax
 
 from jaxens.core import hashing
 from jaxens.core.arrays import add, barrier, iota, running_total, take, total
-from jaxens.core.exact import FULL_SCALE, unit_interval
 from jaxens.trees.columns import SPENT, Buckets, pack_range
+from jaxens.trees.floats import FULL_SCALE, unit_interval
 from jaxens.trees.grouping import Grouping
 from jaxens.trees.rules import Rules
 

@@ -84,6 +84,12 @@ def test_rows_are_spread_only_for_an_ensemble_that_sums_over_devices():
         jax.eval_shape(lambda: fit_small(Jackknife(je.stump(), 4), X, Y, mesh=mesh))
 
 
+@pytest.mark.parametrize("ask", [je.describe, je.member_features, je.inbag_counts])
+def test_what_needs_the_fitted_table_says_so(ask):
+    with pytest.raises(TypeError, match="EnsembleModel did not come from fit, load or member"):
+        ask(fit_small(je.random_forest(4), X, Y).replace(signature=None))
+
+
 def test_bad_settings_are_named():
     with pytest.raises(ValueError, match="n_members must be between"):
         Residuals(STUMP, 0)

@@ -94,7 +94,7 @@ def test_a_new_long_integer_is_no_level_unless_the_levels_were_rounded():
     asked = pd.Series([ID + 1, ID])
     np.testing.assert_array_equal(ask(pd.Series([ID]), asked, categorical={0}), [nan, 0])
     assert ask(pd.Series([float(ID)]), asked, categorical={0}).tolist() == [0, 0]
-    from_an_older_file = Encoding(None, {0: "categories"}, {0: [str(ID)]})
+    from_an_older_file = Encoding(None, {0: "categories"}, {0: [str(ID)]}, None, {}, {}, [])
     assert from_an_older_file.apply(table(asked))[:, 0].tolist() == [0, 0]
 
 

@@ -1,13 +1,13 @@
 """Softmax regression in float64 NumPy, by Newton's method on the stated objective."""
 
 import numpy as np
-from scipy.special import logsumexp, softmax
+from scipy.special import softmax
 
 
 def objective(coef, intercept, X, y, weights, l2):
     coef = np.asarray(coef, float)
     logits = np.asarray(X, float) @ coef + np.asarray(intercept, float)
-    entropies = logsumexp(logits - logits[np.arange(len(y)), y, None], axis=1)
+    entropies = np.logaddexp.reduce(logits - logits[np.arange(len(y)), y, None], axis=1)
     return weights @ entropies + l2 / 2 * np.square(coef).sum()
 
 
@@ -22,7 +22,8 @@ def optimum(X, y, weights, l2, n_classes):
     Z = np.column_stack([X - centre, np.ones(len(X))])
     eased = zero = np.zeros((Z.shape[1], n_classes))
     size = np.abs(Z).max(axis=1, keepdims=True)
-    for radius in 10.0 ** np.arange(2, 9):
+    radii = 10.0 ** np.arange(2, 9)
+    for radius in radii[radii < 10 * size.max()]:
         eased = _newton(eased, Z * np.minimum(1, radius / size), y, weights, l2)
     ends = [_newton(zero, Z, y, weights, l2), eased]
     theta = min(ends, key=lambda end: objective(end[:-1], end[-1], X - centre, y, weights, l2))
@@ -37,6 +38,7 @@ def excess(model, X, y, weights, l2):
 
 def _newton(theta, Z, y, weights, l2):
     eye, penalty = np.eye(theta.shape[1]), np.append(np.full(len(theta) - 1, l2), 0)
+    outer = Z[:, :, None] * Z[:, None]
 
     def value(theta):
         return objective(theta, 0, Z, y, weights, 0) + l2 / 2 * np.square(theta[:-1]).sum()
@@ -49,7 +51,7 @@ def _newton(theta, Z, y, weights, l2):
         bend = -weights[:, None, None] * p[:, :, None] * p[:, None] * (1 - eye)
         bend -= eye * bend.sum(axis=2, keepdims=True)
         gradient = Z.T @ (weights[:, None] * residuals) + penalty[:, None] * theta
-        hessian = np.einsum("ni,nkl,nj->ikjl", Z, bend, Z, optimize=True).reshape(theta.size, -1)
+        hessian = np.einsum("nij,nkl->ikjl", outer, bend, optimize=True).reshape(theta.size, -1)
         hessian += np.diag(np.repeat(penalty, len(eye)))
         scale = np.sqrt(np.diag(hessian)) + 1e-150
         # The ridge is there because all intercepts may shift together.

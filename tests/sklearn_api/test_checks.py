@@ -1,46 +1,29 @@
-"""scikit-learn's own checks. Their tables come in some twenty shapes, and each would compile."""
+"""scikit-learn's own checks. Their tables come in some twenty shapes, and each one compiles."""
 
-import jax
-import numpy as np
 import pytest
 import sklearn.ensemble
 import sklearn.linear_model
+from sklearn.tree import DecisionTreeClassifier
 from sklearn.utils._test_common.instance_generator import PER_ESTIMATOR_XFAIL_CHECKS
 from sklearn.utils.estimator_checks import check_estimator
 
 import jaxens.sklearn as js
-from jaxens.run import blocks
-from jaxens.sklearn.encoding import Encoding
 
-MOST_ROWS, MOST_COLUMNS = 320, 10
-
-
-@pytest.fixture
-def quick_compilation(monkeypatch):
-    """Give the core one shape, with rows of weight 0 and columns of zeros, which no model uses."""
-    expand = Encoding.expand
-
-    def widen(encoding, X, table):
-        X = expand(encoding, X, table)
-        return np.pad(X, [(0, 0), (0, max(0, MOST_COLUMNS - X.shape[1]))])
-
-    def pad(array):
-        return blocks.pad_rows(array, max(len(array), MOST_ROWS))
-
-    monkeypatch.setattr(Encoding, "expand", widen)
-    monkeypatch.setattr(blocks, "pad_to_size_class", pad)
-    before = jax.config.read("jax_disable_most_optimizations")
-    jax.config.update("jax_disable_most_optimizations", True)
-    yield
-    jax.config.update("jax_disable_most_optimizations", before)
-    jax.clear_caches()
+FEW = {"n_estimators": 5}
+FOREST_MEMBER = DecisionTreeClassifier(max_features="sqrt")
+PARAMETERS = {
+    # The first two make the same learner, so that one compilation serves both.
+    "RandomForestClassifier": FEW,
+    "BaggingClassifier": FEW | {"estimator": FOREST_MEMBER, "max_features": None},
+    "LogisticRegression": {},
+}
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", js.__all__)
-def test_check_estimator(name, quick_compilation):
+@pytest.mark.parametrize("name", dict.fromkeys([*PARAMETERS, *js.__all__]))
+def test_check_estimator(name):
     counterpart = getattr(sklearn.ensemble, name, sklearn.linear_model.LogisticRegression)
-    estimator = getattr(js, name)(**{} if name == "LogisticRegression" else {"n_estimators": 5})
+    estimator = getattr(js, name)(**PARAMETERS.get(name, FEW))
     excused = PER_ESTIMATOR_XFAIL_CHECKS.get(counterpart, {})
     results = check_estimator(estimator, expected_failed_checks=excused, on_skip=None, on_fail=None)
     assert {r["check_name"]: r["exception"] for r in results if r["status"] == "failed"} == {}

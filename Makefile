@@ -2,22 +2,30 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN = $(VENV)/bin
+PYTEST = $(BIN)/python -m pytest -n auto --dist worksteal
 
-.PHONY: demo test test-slow lint docs benchmark
+# pip compiles no module, since few are ever imported. Python must then keep those that it compiles.
+unexport PYTHONDONTWRITEBYTECODE
+
+.PHONY: demo test test-slow test-all lint docs benchmark
 
 demo: $(VENV)/.has-sklearn
 	$(BIN)/python examples/demo.py
 
 test: $(VENV)/.has-test
-	$(BIN)/python -m pytest -n auto -m "not slow" $(ARGS)
+	$(PYTEST) -m "not slow" $(ARGS)
 
 test-slow: $(VENV)/.has-test
-	$(BIN)/python -m pytest -n auto -m slow $(ARGS)
+	$(PYTEST) -m slow $(ARGS)
+
+test-all: $(VENV)/.has-test
+	$(PYTEST) $(ARGS)
 
 lint: $(VENV)/.has-lint
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+	$(BIN)/lint-imports --no-logo
 
 docs: $(VENV)/.has-docs
 	$(BIN)/mkdocs build --strict
@@ -32,5 +40,5 @@ $(VENV)/pyvenv.cfg:
 
 # A stamp for each extra, so that it is installed again when pyproject.toml changes.
 $(VENV)/.has-%: pyproject.toml $(VENV)/pyvenv.cfg
-	$(BIN)/python -m pip install --quiet --disable-pip-version-check --editable ".[$*]"
+	$(BIN)/python -m pip install --quiet --no-compile --disable-pip-version-check --editable ".[$*]"
 	@touch $@

@@ -12,6 +12,10 @@ import pytest
 ROOT = Path(__file__).parent.parent
 BLOCK = re.compile(r"^( *)```python\b.*\n((?s:.*?))^\1```", re.MULTILINE)
 
+# The pages undo conftest.py's quick compiling, so that they run the machine code that users do.
+AS_FOR_USERS = {"JAX_DISABLE_MOST_OPTIMIZATIONS": "0", "XLA_FLAGS": ""}
+WARNINGS = "error,ignore:Error reading persistent compilation cache entry"
+
 
 def script_of(markdown):
     """Join a page's Python blocks, keeping their line numbers for tracebacks."""
@@ -22,12 +26,13 @@ def script_of(markdown):
     return script
 
 
-def run(script, folder):
+def run(script, folder, **settings):
     path = os.pathsep.join(filter(None, [str(ROOT), os.environ.get("PYTHONPATH")]))
+    settings |= {"MPLBACKEND": "Agg", "PYTHONPATH": path, "PYTHONWARNINGS": WARNINGS}
     done = subprocess.run(
         [sys.executable, script],
         cwd=folder,
-        env=os.environ | {"MPLBACKEND": "Agg", "PYTHONPATH": path, "PYTHONWARNINGS": "error"},
+        env=os.environ | settings,
         stdin=subprocess.DEVNULL,
         capture_output=True,
         text=True,
@@ -40,7 +45,7 @@ def run_page(page, folder):
     # Named after the page, it could hide a package such as `analysis`.
     script = folder / "page.py"
     script.write_text(script_of(page.read_text("utf-8")), "utf-8")
-    run(script, folder)
+    run(script, folder, **AS_FOR_USERS)
 
 
 def has_python(page):

@@ -27,6 +27,16 @@ TARGETS = {
 }
 
 
+@pytest.fixture(autouse=True, scope="module")
+def optimised():
+    """Compile as users do, since an optimiser may round differently."""
+    before = jax.config.read("jax_disable_most_optimizations")
+    jax.config.update("jax_disable_most_optimizations", False)
+    jax.clear_caches()
+    yield
+    jax.config.update("jax_disable_most_optimizations", before)
+
+
 def assert_rounded_mean(found, values, counted=True):
     """Allow an error of one last place, and a millionth of the values' spread."""
     values = np.asarray(values, float)

@@ -167,7 +167,7 @@ def estimate(model: Any, X: Any) -> Estimates:
     reduction = reductions.Reduction(model.n_members, _sum_votes, _merge_votes)
     with jax.debug_nans(False):  # NaN is the answer for a row that is in every bag.
         found, recognised = reductions.over_members(reduction, shared, X, bags.weights)
-    if (known := if_known(recognised)) is not None and not known.all():
+    if if_known((~recognised).any()):
         raise ValueError(OTHER_ROWS.format(name="X"))
     return found
 
@@ -191,11 +191,11 @@ def _sum_votes(indices: Array, model: Any, tables: Any, task: Task) -> RunningMe
 
 
 def _merge_votes(parts: Any, model: Any, tables: Any, task: Task) -> tuple[Estimates, Array]:
-    """Return the estimates and, for each row, whether X is the fit's."""
+    """Return the estimates and, once for each device, whether X is the fit's."""
     (X, weights), judged = tables, parts.size.sum(axis=0)[:, 0] > 0
     same = model.bags.matches(0, hash_rows(X), weights, task)
     outputs = blank_unless(ok(model) & same, jnp.where(judged[:, None], parts.merged(), jnp.nan))
-    return Estimates(outputs, judged & same), jnp.broadcast_to(same, judged.shape)
+    return Estimates(outputs, judged & same), same[None]
 
 
 @functools.partial(jax.custom_jvp, nondiff_argnums=(0,))

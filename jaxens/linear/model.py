@@ -34,6 +34,11 @@ class _Linear(Model):
     coef: Array
     intercept: Array
 
+    @property
+    def n_features(self) -> int:
+        """The number of columns."""
+        return self.coef.shape[-2]
+
     def outputs(self, X: Array) -> Array:
         """Map (n, p) rows to (n, K) class probabilities."""
         scores = self._logits(X)
@@ -42,7 +47,7 @@ class _Linear(Model):
 
     @standard_promotion()
     def _logits(self, X: Array) -> Array:
-        inputs.require_width(X, len(self.coef))
+        inputs.require_width(X, self.n_features)
         return matmul(X, self.coef) + jnp.expand_dims(self.intercept, range(X.ndim - 1))
 
 
@@ -109,7 +114,7 @@ class SoftmaxModel(_Linear):
         if self.centre is None or self.centre_logits is None:
             scores = super()._logits(X)
             return blank_unless(~self._cancels(X, scores, jnp)[..., None], scores)
-        inputs.require_width(X, len(self.coef))
+        inputs.require_width(X, self.n_features)
         # Rows are measured from the centre if 0 is far away.
         terms = self.centre[:, None] * self.coef
         size = jnp.abs(terms).sum(axis=0).max()

@@ -139,8 +139,8 @@ def gather(arrays: Any, axes: Any, count: int | None = None) -> Any:
 def map_rows(function: Callable[..., Any], mesh: AnyMesh, shared: Any, *tables: Any) -> Any:
     """Apply `function(shared, rows, task)` to each device's rows of some tables.
 
-    Along `task.member_axis`, devices have the same rows and can share the work. Each array of the
-    result has an entry for each row, and lies where the first table's rows do.
+    Along `task.member_axis`, devices have the same rows and can share the work. The results are
+    joined along their leading axis, and lie where the first table's rows do.
     """
     X, plain, layout = tables[0], tracing.is_plain((shared, tables)), placement.layout_of(tables[0])
     given = layout and layout.mesh.shape_tuple == mesh.shape_tuple and (*layout.spec, None)[0]

@@ -48,7 +48,7 @@ class Task(Record):
     @property
     def n_shards(self) -> int:
         """The number of devices that share the rows."""
-        return self.n_devices(self.row_axis)
+        return self.n_devices(self.row_axis) if self.row_axis else 1
 
     def n_devices(self, axes: Any) -> int:
         """Count the devices along an axis of the mesh, or along a tuple of them."""

@@ -46,10 +46,10 @@ class Record:
     def replace(self, **changes: Any) -> Self:
         """Return a copy with some fields changed."""
         # dataclasses.replace would take a fifth of the time of a one-row prediction.
-        for name in changes.keys() - vars(self).keys():
-            raise TypeError(f"{type(self).__name__} has no field {name}")
         copy = object.__new__(type(self))
         vars(copy).update(vars(self), **changes)
+        if len(vars(copy)) > len(vars(self)):
+            raise TypeError(f"{type(self).__name__} has no field {[*vars(copy)][-1]}")
         return copy
 
 

@@ -8,8 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
-
-from jaxens.core.arrays import is_traced
+from jax.core import Tracer
 
 AnyModel = TypeVar("AnyModel")
 COLUMN_SHIFT = 4  # A status holds the fault in its low bits and the column above them.
@@ -92,7 +91,8 @@ def _refuse_derivative(message: str, primals: Any, tangents: Any) -> Any:
 
 def raise_for(status: Any) -> None:
     """Raise the `ValueError` of a status, or of the first bad one of many, once that is known."""
-    if status is not None and not is_traced(status) and (codes := np.asarray(status)).any():
+    codes = np.asarray(0 if status is None or isinstance(status, Tracer) else status)
+    if np.count_nonzero(codes):
         column, fault = divmod(int(codes[codes != 0][0]), 1 << COLUMN_SHIFT)
         raise ValueError(MESSAGES[Fault(fault)].format(column=column))
 
@@ -121,7 +121,7 @@ def check(model: AnyModel) -> AnyModel:
         ValueError: labels must be whole numbers from 0 to n_classes - 1; ...
     """
     status = model.status  # type: ignore[attr-defined]
-    if is_traced(status):
+    if isinstance(status, Tracer):
         raise TypeError("check needs a finished model; inside jit or vmap use ok(model)")
     raise_for(status)
     return model

@@ -46,11 +46,11 @@ class Bagging(Ensemble):
     def member_footprint(self, n_rows: int, task: Task) -> Footprint:
         """Count a member with its copy of its columns, and once the weights that the bags keep."""
         n_drawn = settings.feature_count(self.max_features, task.n_features)
-        member = self.learner.footprint(n_rows, task.replace(n_features=n_drawn))
-        return member._replace(
-            working=member.working + (0 if n_drawn == task.n_features else 2 * n_drawn * n_rows),
-            features=self.learner.footprint(n_rows, task).features + 4 * n_rows * task.n_shards,
-        )
+        member = whole = self.learner.footprint(n_rows, task)
+        if n_drawn < task.n_features:
+            member = self.learner.footprint(n_rows, task.replace(n_features=n_drawn))
+            member = member._replace(working=member.working + 2 * n_drawn * n_rows)
+        return member._replace(features=whole.features + 4 * n_rows * task.n_shards)
 
     def prepare(self, X: Array, weights: Array, task: Task) -> tuple[Array, Any]:
         """Keep a hash of each row in place of X, so that the bags can recognise their table."""

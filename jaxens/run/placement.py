@@ -11,7 +11,7 @@ from jax.experimental import multihost_utils
 from jax.sharding import AbstractMesh, AxisType, Mesh, NamedSharding, PartitionSpec
 
 from jaxens.core import inputs, precision
-from jaxens.core.arrays import is_traced, through_key_data
+from jaxens.core.arrays import through_key_data
 from jaxens.core.protocol import Task
 from jaxens.run import blocks, tracing
 
@@ -20,9 +20,8 @@ AnyMesh = Mesh | AbstractMesh
 
 def layout_of(array: Any) -> NamedSharding | None:
     """Return how an array lies on a mesh. A tracer's type tells only of Explicit axes."""
-    if not isinstance(array, Array):
-        return None
-    sharding = jax.typeof(array).sharding if is_traced(array) else array.sharding
+    typed = jax.typeof(array) if isinstance(array, jax.core.Tracer) else array
+    sharding = getattr(typed, "sharding", None)  # NumPy's arrays have none.
     return sharding if isinstance(sharding, NamedSharding) else None
 
 
@@ -95,6 +94,8 @@ def to_host(arrays: Any) -> Any:
 
 def local(arrays: Any) -> Any:
     """Stand this process's first copy in for each concrete array that every device has."""
+    if not any(map(layout_of, jax.tree.leaves(arrays))):
+        return arrays
     return jax.tree.map(
         lambda a: a.addressable_data(0) if layout_of(a) and not is_split(a) else a, arrays
     )

@@ -117,21 +117,20 @@ def apply(function: RowFunction, model: Any, X: Any, row_axis: int = 0, mesh: An
     """
     X, signature = read_rows(model, X), model.signature or UNFITTED
     model, plain = model.for_prediction(), tracing.is_plain((model, X))
-    if plain:
-        _refuse_bad_values(model, X, signature.accepts_missing)
     query = _Query(function, signature.target, not (plain or signature.accepts_missing), row_axis)
     # One row, no rows and an exported batch of any size are not shared out.
     if (mesh := meshes.mesh_for(mesh, X)) and X.ndim > 1 and isinstance(X.size, int) and X.size:
         shared = (query._replace(row_axis=0), model)
         result = meshes.map_rows(_answer_own, mesh, shared, X.reshape(-1, X.shape[-1]))
-        return _with_batch_axes(jnp.moveaxis(result, 0, row_axis), X, row_axis)
-    if not plain:
-        return _answer(query, model, X)
-    with tracing.plain_call():
-        # A model from a traced fit on a mesh has a copy on each device, its status included.
-        if model.status is None or placement.layout_of(model.status):
-            model = placement.local(model)
-        return _answer_on_threads(query, model, np.asarray(X))
+        result = _with_batch_axes(jnp.moveaxis(result, 0, row_axis), X, row_axis)
+    elif plain:
+        with tracing.plain_call():
+            result = _answer_on_threads(query, model, np.asarray(X))
+    else:
+        result = _answer(query, model, X)
+    if plain:  # Checking last overlaps with the program that is running.
+        _refuse_bad_values(model, X, signature.accepts_missing)
+    return result
 
 
 def _refuse_bad_values(model: Model, X: Any, accepts_missing: bool) -> None:
@@ -170,6 +169,9 @@ def _answer_own(shared: tuple[_Query, Model], tables: tuple[Array], task: Task) 
 
 def _answer_on_threads(query: _Query, model: Model, X: np.ndarray) -> Array:
     """Cut the rows into parts of one size class, a few for each core."""
+    # A model from a traced fit on a mesh has a copy on each device, its status included.
+    if model.status is None or placement.layout_of(model.status):
+        model = placement.local(model)
     n_rows = X.size // X.shape[-1]
     n_threads = threads.thread_count() if n_rows > ROWS_FOR_ONE_THREAD else 1
     size = blocks.part_size(n_rows or 1, ROWS_PER_CALL, n_threads)

@@ -24,10 +24,11 @@ def is_plain(values: Any) -> bool:
     return get_opaque_trace_state() == _NO_TRACE or not is_traced((values, _probe()))
 
 
-def plain_call() -> contextlib.ExitStack:
+def plain_call() -> contextlib.AbstractContextManager[Any]:
     """Work on concrete arrays, outside the caller's mesh and any `grad` or `vmap` around them."""
+    if get_opaque_trace_state() == _NO_TRACE and jax.sharding.get_abstract_mesh().empty:
+        return contextlib.nullcontext()
     stack = contextlib.ExitStack()
-    if get_opaque_trace_state() != _NO_TRACE or not jax.sharding.get_abstract_mesh().empty:
-        stack.enter_context(jax.core.eval_context())
-        stack.enter_context(jax.set_mesh(None))
+    stack.enter_context(jax.core.eval_context())
+    stack.enter_context(jax.set_mesh(None))
     return stack

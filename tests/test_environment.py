@@ -160,7 +160,7 @@ X = np.random.default_rng(0).normal(size=(1024, 2))
 y = X[:, 0] > 0
 """
 ON_SECOND_DEVICE = """
-second = jax.devices()[1]
+second = jax.devices("cpu")[1]
 with jax.default_device(second):
     model = je.fit(je.stump_forest(4), jax.random.key(0), X, y)
     results = model, je.predict(model, X), je.predict(model, X[0]), je.oob_predict(model, X)

@@ -15,6 +15,7 @@ nav:
   - model-files.md
   - performance.md
   - scaling.md
+  - gpu.md
   - extending.md
   - architecture.md
   - API reference:

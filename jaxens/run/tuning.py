@@ -11,34 +11,21 @@ def on_cpu() -> bool:
 
 
 class Tuning(NamedTuple):
-    """How much work one operation takes on. No tree depends on it."""
+    """How much work one operation takes on, by default on a CPU. No tree depends on it."""
 
-    block_bytes: int  # on a CPU, little enough for the allocator to reuse without page faults
-    block_members: int
-    draws: int  # of a bootstrap
-    histogram_entries: int
-    cells: int
-    tile_chunks: int
-    few_rows: int  # on more rows than this, members are applied one at a time
-    walkers: int  # members applied together, times rows
-    walkers_per_tile: int  # rows that descend a tree together
-    tally_entries: int  # stumps times the rows that they answer together
-
-
-CPU = Tuning(
-    block_bytes=24 * 2**20,
-    block_members=64,
-    draws=2**12,
-    histogram_entries=2**16,
-    cells=160,
-    tile_chunks=64,
-    few_rows=256,
-    walkers=2**16,
-    walkers_per_tile=64,
-    tally_entries=2**16,
-)
+    block_bytes: int = 24 * 2**20  # little enough for the allocator to reuse without page faults
+    block_members: int = 64
+    draws: int = 2**12  # of a bootstrap
+    histogram_entries: int = 2**16
+    cells: int = 160
+    tile_chunks: int = 64
+    few_rows: int = 256  # on more rows than this, members are applied one at a time
+    walkers: int = 2**16  # members applied together, times rows
+    walkers_per_tile: int = 64  # rows that descend a tree together
+    tally_entries: int = 2**16  # stumps times the rows that they answer together
 
 
+CPU = Tuning()
 ACCELERATOR = Tuning(
     block_bytes=2**32,
     block_members=256,

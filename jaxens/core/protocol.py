@@ -3,7 +3,7 @@
 import dataclasses
 import math
 from collections.abc import Sequence
-from typing import Any, ClassVar, Generic, NamedTuple, Self, TypeVar
+from typing import Any, Generic, NamedTuple, Self, TypeVar, cast
 
 import jax
 import jax.numpy as jnp
@@ -184,11 +184,9 @@ class Learner(Record, Generic[Fitted]):
         ignores_weight_scale: Whether a factor on all weights changes nothing, as without a penalty.
     """
 
-    regression: ClassVar[Any] = False
-    accepts_missing: ClassVar[Any] = False
-    accepts_categorical: ClassVar[Any] = False
-    shards_rows: ClassVar[Any] = False
-    ignores_weight_scale: ClassVar[Any] = False
+    # Annotated, these would fix the order of a subclass's fields of the same names.
+    regression = accepts_missing = accepts_categorical = cast(Any, False)
+    shards_rows = ignores_weight_scale = cast(Any, False)
 
     def faults(self, n_rows: Array) -> dict[Fault, Array]:
         """Optional: flag settings that are traced and bad, or wrong for this many live rows."""
@@ -243,7 +241,7 @@ class Stepwise(Learner[Fitted]):
     """
 
     n_members: int = static()
-    independent: ClassVar[bool] = False
+    independent = False
 
     def start(self, data: Data, resumed: Any) -> Any:
         """Return the first state, a pytree of arrays. `resumed` is the model to add to, or None."""

@@ -88,7 +88,7 @@ class Bagging(Ensemble):
     def conflicts(self, data: Data, resumed: EnsembleModel) -> dict[Fault, Array]:
         """Flag rows other than those that the earlier members' bags were drawn from."""
         _, (row_hashes, _), y, weights, task = data
-        bags = resumed.bags
+        bags = resumed.bags if resumed.offset is None else None  # An offset would be lost.
         draws = bags and (bags.max_samples, bags.with_replacement, bags.weighted_subsets)
         if bags is None or repr(draws) != repr(self._draws()):  # 1 is a count, and 1.0 a share.
             raise ValueError("resume needs a bagged fit with the same max_samples and replace")

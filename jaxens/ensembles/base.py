@@ -1,6 +1,6 @@
 """The base of every ensemble, and what it takes over from the learner inside it."""
 
-from typing import Any, ClassVar
+from typing import Any
 
 from jax import Array
 
@@ -49,7 +49,7 @@ class Ensemble(Stepwise[EnsembleModel], Wrapper):
     meshes, compaction, the progress bar and `resume` then need no code of its own.
     """
 
-    shards_rows: ClassVar[Any] = False  # until a subclass says that it uses `task.total`
+    shards_rows = Learner.shards_rows  # False, until a subclass says that it uses `task.total`
 
     def __post_init__(self) -> None:
         super().__post_init__()

@@ -22,9 +22,7 @@ Metric = Callable[[Array, Array], Array]
 def describe(model: Model, feature_names: Sequence[str] | None = None) -> str:
     """Return a model as readable text, such as a tree's rules.
 
-    Args:
-        model: A fitted model.
-        feature_names: A name for each column. By default a frame's own, or x0, x1 and so on.
+    `feature_names` names the columns. By default they have a frame's names, or x0, x1 and so on.
 
     Examples:
         >>> print(je.describe(je.fit(je.stump(), key, X, y), ["a", "b", "c", "d"]))

@@ -161,6 +161,8 @@ def estimate(model: Any, X: Any) -> Estimates:
             f"out-of-bag estimates need the {signature.n_rows} training rows in order, but X is "
             f"{X.shape}"
         )
+    if not (model.vote_weights is model.offset is None and model.link == "identity"):
+        raise ValueError("out-of-bag estimates are plain means: no vote_weights, offset or link")
     raise_for(model.status)
     X = X.astype(np.float64 if signature.float64 else np.float32, copy=False)
     shared = model.replace(signature=None, bags=bags.replace(weights=None))

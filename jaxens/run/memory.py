@@ -27,11 +27,7 @@ def device_bytes(task: Task) -> float:
 
 
 def threads_that_fit(learner: Learner, n_rows: int, task: Task, plain: bool) -> int:
-    """Return how many blocks of members a device with this many rows has room to fit at once.
-
-    Raises:
-        ValueError: If it has no room for one, or an index could overflow.
-    """
+    """Return how many blocks of members a device with this many rows has room for, or refuse."""
     whole = learner.footprint(n_rows, task)
     cures = [*whole.cures, f"spread the rows over more devices, on a mesh axis {meshes.ROWS!r}"]
     if n_rows * task.n_shards > inputs.MAX_ROWS:

@@ -74,11 +74,8 @@ def pad_like(model: Fitted, like: Model) -> Fitted:
     """Give a model the shapes of a traced fit, as a `scan`'s carry or a checkpoint needs.
 
     A plain fit keeps only the room that it uses, and a traced one reserves the most it could use.
-
-    Args:
-        model: A finished model. It predicts as before.
-        like: A model of the same learner, or its shapes from `jax.eval_shape`. If it differs in
-            more than spare room, or has too little of that, a `ValueError` says so.
+    `like` is a model of the same learner, or its shapes from `jax.eval_shape`. If it differs in
+    more than spare room, or has too little of that, a `ValueError` says so.
 
     Examples:
         >>> shapes = jax.eval_shape(lambda: je.fit(je.random_forest(4), key, X, y))

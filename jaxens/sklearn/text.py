@@ -25,11 +25,7 @@ TWO_NUMBERS = re.compile(r"\d\w*\W\D*\d")
 
 
 def kind_of(values: Sequence[Any], counts: np.ndarray, label: str) -> str:
-    """Decide what a column holds, from its distinct values and how often each occurs.
-
-    Raises:
-        ValueError: If numbers or dates would otherwise be taken for unrelated levels.
-    """
+    """Decide what a column holds, from its distinct values and how often each occurs."""
     present = [index for index, value in enumerate(values) if not cells.is_gap_word(value)]
     values, counts = [values[index] for index in present], counts[present]
     unseen = np.sum(counts == 1) / counts.sum() if len(values) > FEW_LEVELS else 0.0

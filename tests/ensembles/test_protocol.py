@@ -90,6 +90,23 @@ def test_what_needs_the_fitted_table_says_so(ask):
         ask(fit_small(je.random_forest(4), X, Y).replace(signature=None))
 
 
+def test_bags_do_not_pass_for_those_of_a_reweighted_or_shifted_model():
+    forest = fit_small(je.random_forest(4), X, Y)
+    for change in ({"vote_weights": jnp.ones(4)}, {"offset": jnp.ones(3)}, {"link": "softmax"}):
+        with pytest.raises(ValueError, match="plain means"):
+            je.oob_predict(forest.replace(**change), X)
+        with pytest.raises(ValueError, match=r"resume needs a bagged fit|of another kind"):
+            fit_small(je.random_forest(8), X, Y, resume=forest.replace(**change))
+
+
+def test_a_flag_can_be_a_field_and_keeps_its_place():
+    class Either(je.Learner):
+        width: int = je.static()
+        regression: bool = je.static(default=False)
+
+    assert Either(3, True).width == 3 and Either(3, True).regression
+
+
 def test_bad_settings_are_named():
     with pytest.raises(ValueError, match="n_members must be between"):
         Residuals(STUMP, 0)

@@ -16,6 +16,7 @@ from jaxens.core.protocol import Task
 from jaxens.run import blocks, tracing
 
 AnyMesh = Mesh | AbstractMesh
+FEWEST_ROWS = 128  # Fewer would save microseconds, and cost a compilation of their own.
 
 
 def layout_of(array: Any) -> NamedSharding | None:
@@ -53,7 +54,8 @@ def padded_length(array: Any, n_shards: int, plain: bool) -> int:
     """Return a length that divides evenly: in a plain call, a size class unless it is split."""
     n_rows = len(array)
     if plain and not is_split(array):
-        n_rows = max(n_rows, min(blocks.size_class(max(n_rows, 32)), inputs.MAX_ROWS - n_shards))
+        padded = blocks.size_class(max(n_rows, FEWEST_ROWS))
+        n_rows = max(n_rows, min(padded, inputs.MAX_ROWS - n_shards))
     return -(-n_rows // n_shards) * n_shards
 
 

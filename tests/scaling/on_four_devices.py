@@ -200,10 +200,12 @@ def test_split_rows_are_recognised_and_keep_an_offset():
         je.oob_error(model, *split(mesh, np.roll(X, len(X) // 2, axis=0), y))
 
 
-@slow
 @pytest.mark.parametrize(
     "learner",
-    [je.bagging(je.stump(task="regression"), 3, replace=False), je.adaboost(n_rounds=3)],
+    [
+        pytest.param(je.bagging(je.stump(task="regression"), 3, replace=False), marks=slow),
+        je.adaboost(n_rounds=3),  # quick, to reach the refusal on JAX 0.10
+    ],
 )
 def test_gradients_through_a_fit_are_those_of_one_device(learner):
     X, y = blobs()

@@ -53,8 +53,7 @@ def member_probabilities(model: EnsembleModel, X: ArrayLike) -> Array:
         >>> je.member_probabilities(forest, X).shape
         (4, 128, 3)
     """
-    model = prediction.classifier(one_ensemble(model), "member_predictions")
-    return prediction.apply(_member_outputs, model, X, row_axis=1)
+    return prediction.apply(_member_probabilities, one_ensemble(model), X, row_axis=1)
 
 
 def member_features(model: EnsembleModel) -> Array:
@@ -80,11 +79,12 @@ def _each(model: EnsembleModel, X: Array, function: Any) -> Array:
     return blocks.map_blocks(jax.vmap(function), model.members, block).swapaxes(0, 1)
 
 
-def _member_outputs(model: EnsembleModel, target: Target, X: Array) -> Array:
+def _member_probabilities(model: EnsembleModel, target: Target, X: Array) -> Array:
+    prediction.require_classes(target, "member_predictions")
     return _each(model, X, lambda one: one.outputs(X))
 
 
 def _member_predictions(model: EnsembleModel, target: Target, X: Array) -> Array:
     if isinstance(target, Classes):  # A tree finds its labels sooner than its probabilities.
         return _each(model, X, lambda one: one.labels(X))
-    return target.predict(_member_outputs(model, target, X))
+    return _each(model, X, lambda one: target.predict(one.outputs(X)))

@@ -97,7 +97,8 @@ def oob_predict_proba(model: EnsembleModel, X: ArrayLike) -> Array:
         >>> je.oob_predict_proba(forest, X).shape
         (128, 3)
     """
-    return estimate(prediction.classifier(model, "oob_predict"), X).outputs
+    prediction.require_classes(prediction.signature_of(model).target, "oob_predict")
+    return jax.device_put(estimate(model, X).outputs)
 
 
 def oob_predict(model: EnsembleModel, X: ArrayLike) -> Array:
@@ -107,7 +108,7 @@ def oob_predict(model: EnsembleModel, X: ArrayLike) -> Array:
         >>> bool(((je.oob_predict(forest, X) < 0) == je.inbag_counts(forest).all(axis=0)).all())
         True
     """
-    outputs = estimate(model, X).outputs
+    outputs = jax.device_put(estimate(model, X).outputs)
     with jax.debug_nans(False):
         return prediction.signature_of(model).target.predict(outputs)
 
@@ -168,8 +169,8 @@ def estimate(model: Any, X: Any) -> Estimates:
     shared = model.replace(signature=None, bags=bags.replace(weights=None))
     reduction = reductions.Reduction(model.n_members, _sum_votes, _merge_votes)
     with jax.debug_nans(False):  # NaN is the answer for a row that is in every bag.
-        found, recognised = reductions.over_members(reduction, shared, X, bags.weights)
-    if if_known((~recognised).any()):
+        found, unknown = reductions.over_members(reduction, shared, X, bags.weights)
+    if if_known(unknown.any()):
         raise ValueError(OTHER_ROWS.format(name="X"))
     return found
 
@@ -193,11 +194,11 @@ def _sum_votes(indices: Array, model: Any, tables: Any, task: Task) -> RunningMe
 
 
 def _merge_votes(parts: Any, model: Any, tables: Any, task: Task) -> tuple[Estimates, Array]:
-    """Return the estimates and, once for each device, whether X is the fit's."""
+    """Return the estimates and, once for each device, whether X is not the fit's."""
     (X, weights), judged = tables, parts.size.sum(axis=0)[:, 0] > 0
     same = model.bags.matches(0, hash_rows(X), weights, task)
     outputs = blank_unless(ok(model) & same, jnp.where(judged[:, None], parts.merged(), jnp.nan))
-    return Estimates(outputs, judged & same), same[None]
+    return Estimates(outputs, judged & same), ~same[None]
 
 
 @functools.partial(jax.custom_jvp, nondiff_argnums=(0,))

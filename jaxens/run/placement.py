@@ -68,8 +68,8 @@ def lay_out(tables: Any, n_rows: int, task: Task, plain: bool) -> Any:
 
 
 def first_rows(arrays: Any, n_rows: int) -> Any:
-    """Undo the padding of finished arrays, on the host so that nothing compiles."""
-    return jax.device_put(jax.tree.map(lambda array: array[:n_rows], to_host(arrays)))
+    """Undo the padding of finished arrays, in NumPy so that nothing compiles."""
+    return jax.tree.map(lambda array: array[:n_rows], to_host(arrays))
 
 
 def _deal(array: Any, n_rows: int, sharding: NamedSharding) -> Array:

@@ -2,6 +2,7 @@
 
 import functools
 import math
+import time
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -15,11 +16,12 @@ from jax.typing import ArrayLike
 from jaxens.core import inputs, precision
 from jaxens.core.protocol import Model, Signature, Task
 from jaxens.core.status import COLUMN_SHIFT, Fault, blank_unless, ok, raise_for
-from jaxens.core.targets import Classes, Reals, Target
+from jaxens.core.targets import Classes, Target
 from jaxens.run import blocks, meshes, placement, threads, tracing
 
 ROWS_PER_CALL = 2**14
 ROWS_FOR_ONE_THREAD = 512
+SPIN_SECONDS = 40e-6  # about what it takes to wake a thread
 UNFITTED = Signature(0, 0, Classes(None), False, False)  # for a model that `fit` did not make
 
 # Maps a model, its target and (n, p) rows to a result whose leading axis is the rows.
@@ -36,7 +38,7 @@ def predict_proba(model: Model, X: ArrayLike, *, mesh: Mesh | None = None) -> Ar
         >>> je.predict_proba(forest, X.reshape(8, 16, 4)).shape
         (8, 16, 3)
     """
-    return apply(_outputs, classifier(model, "predict"), X, mesh=mesh)
+    return apply(_outputs, model, X, mesh=mesh)
 
 
 def predict(model: Model, X: ArrayLike, *, mesh: Mesh | None = None) -> Array:
@@ -52,6 +54,7 @@ def predict(model: Model, X: ArrayLike, *, mesh: Mesh | None = None) -> Array:
 
 
 def _outputs(model: Model, target: Target, X: Array) -> Array:
+    require_classes(target, "predict")
     return model.outputs(X)
 
 
@@ -79,11 +82,9 @@ def signature_of(model: Any) -> Signature:
     return model.signature
 
 
-def classifier(model: Any, instead: str) -> Any:
-    """Return a model, after checking that its outputs are probabilities."""
-    if isinstance((one_model(model).signature or UNFITTED).target, Reals):
+def require_classes(target: Target, instead: str) -> None:
+    if not isinstance(target, Classes):
         raise ValueError(f"a regression model has no probabilities; use {instead}")
-    return model
 
 
 def read_rows(model: Model, X: Any) -> Any:
@@ -128,8 +129,11 @@ def apply(function: RowFunction, model: Any, X: Any, row_axis: int = 0, mesh: An
             result = _answer_on_threads(query, model, np.asarray(X))
     else:
         result = _answer(query, model, X)
-    if plain:  # Checking last overlaps with the program that is running.
+    if plain:  # These overlap with the program, and a caller who slept on a tiny one would be late.
         _refuse_bad_values(model, X, signature.accepts_missing)
+        deadline = time.perf_counter() + SPIN_SECONDS
+        while not result.is_ready() and time.perf_counter() < deadline:
+            pass
     return result
 
 

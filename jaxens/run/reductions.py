@@ -33,7 +33,7 @@ def over_members(reduction: Reduction, shared: Any, *tables: Any) -> Any:
     with tracing.plain_call(), threads.guard_threads(shared):
         share = -(-reduction.n_members // threads.thread_count())
         shares = [np.arange(t, t + share, dtype="i4") for t in range(0, reduction.n_members, share)]
-        rest = (placement.local(shared), jax.device_put(tables), ONE_DEVICE)
+        rest = (placement.local(shared), tables, ONE_DEVICE)
         parts = list(threads.map_threads(lambda own: _reduce(reduction, own, *rest), shares))
         return placement.first_rows(_merge(reduction, parts, *rest), len(X))
 

@@ -69,6 +69,12 @@ def oob_bound(
         method: `"first_order"` doubles a bound on one member's error. `"tandem"` quadruples a
             bound on how often two err together, and takes up to 5,000 members. `"best"` is the
             smaller of the two, each at `delta`/2.
+
+    Examples:
+        >>> rng, y = np.random.default_rng(0), np.arange(2000) % 2
+        >>> votes, inbag = y ^ (rng.random((25, 2000)) < 0.1), rng.poisson(1, (25, 2000))
+        >>> 0.05 < oob_bound(votes, y, inbag) < 0.2
+        True
     """
     if method not in ("best", "first_order", "tandem"):
         raise ValueError(f"method must be 'best', 'first_order' or 'tandem', got {method!r}")

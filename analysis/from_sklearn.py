@@ -18,6 +18,12 @@ def votes_from_sklearn(ensemble: Any, X: Any) -> np.ndarray:
     Args:
         ensemble: A fitted random forest, extra trees or bagging estimator with one output.
         X: The rows to predict, as the ensemble takes them.
+
+    Examples:
+        >>> from sklearn.ensemble import RandomForestClassifier
+        >>> X, y = [[0], [1]] * 20, ["no", "yes"] * 20
+        >>> votes_from_sklearn(RandomForestClassifier(2, random_state=0).fit(X, y), [[1]]).tolist()
+        [['yes'], ['yes']]
     """
     _check_ensemble(ensemble)
     names = list(getattr(ensemble, "feature_names_in_", []))
@@ -57,6 +63,12 @@ def inbag_from_sklearn(ensemble: Any, n: int) -> np.ndarray:
     Args:
         ensemble: A fitted random forest, extra trees or bagging estimator.
         n: The number of rows that it was fitted on.
+
+    Examples:
+        >>> from sklearn.ensemble import RandomForestClassifier
+        >>> X, y = [[0], [1]] * 20, ["no", "yes"] * 20
+        >>> inbag_from_sklearn(RandomForestClassifier(2).fit(X, y), 40).sum(axis=1).tolist()
+        [40, 40]
     """
     _check_ensemble(ensemble)
     n = int(arguments.single("n", arguments.count("n", n)))

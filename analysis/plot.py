@@ -32,7 +32,12 @@ def error_against_rate(
     correlation: float = 0.0,
     ax: "Axes | None" = None,
 ) -> "Axes":
-    """The ensemble's error against one member's, for several sizes. A tie is half an error."""
+    """The ensemble's error against one member's, for several sizes. A tie is half an error.
+
+    Examples:
+        >>> len(error_against_rate([1, 11]).lines)
+        2
+    """
     sizes, r = np.ravel(members), np.linspace(0, 1, 401)
     errors = ensemble_error(sizes[:, None], r, ties=0.5, correlation=correlation)
     ax = _axes(ax)
@@ -45,7 +50,12 @@ def error_against_rate(
 
 
 def wrong_votes(T: int, r: float, *, correlation: float = 0.0, ax: "Axes | None" = None) -> "Axes":
-    """The law of the number of wrong votes, with the losing tail shaded."""
+    """The law of the number of wrong votes, with the losing tail shaded.
+
+    Examples:
+        >>> wrong_votes(11, 0.3).get_title()
+        'T = 11, r = 0.3'
+    """
     r = arguments.single("r", arguments.probability("r", r))
     law = wrong_votes_pmf(T, r, correlation=correlation)
     lost = losing_share(len(law) - 1, 0.5)
@@ -70,6 +80,13 @@ def error_against_members(diagnosis: Diagnosis, *, ax: "Axes | None" = None) -> 
     Args:
         diagnosis: The result of `analysis.diagnose`.
         ax: Where to draw.
+
+    Examples:
+        >>> from analysis import diagnose
+        >>> y = np.arange(200) % 2
+        >>> votes = y ^ (np.random.default_rng(0).random((11, 200)) < 0.3)
+        >>> error_against_members(diagnose(votes, y)).get_xlabel()
+        'members'
     """
     if not isinstance(diagnosis, Diagnosis):
         raise ValueError("pass the result of analysis.diagnose(votes, y)")
@@ -98,7 +115,12 @@ def error_against_members(diagnosis: Diagnosis, *, ax: "Axes | None" = None) -> 
 
 
 def exclusion_against_rows(n: int = 1000, *, ax: "Axes | None" = None) -> "Axes":
-    """The chance that a row is left out of a bootstrap sample, for up to `n` rows."""
+    """The chance that a row is left out of a bootstrap sample, for up to `n` rows.
+
+    Examples:
+        >>> exclusion_against_rows(100).get_xlabel()
+        'rows, n'
+    """
     largest = arguments.single("n", arguments.count("n", n))
     rows = np.unique(np.geomspace(1, largest, 60).round())
     ax = _axes(ax)

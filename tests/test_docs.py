@@ -1,5 +1,7 @@
 """The manual's Python blocks and the examples run as written."""
 
+import importlib
+import inspect
 import os
 import re
 import subprocess
@@ -62,6 +64,13 @@ def test_a_failing_block_is_noticed(tmp_path):
     page.write_text("```python\nzero = 0\n```\n\n```python\n1 / zero\n```\n")
     with pytest.raises(AssertionError, match="ZeroDivisionError"):
         run_page(page, tmp_path)
+
+
+@pytest.mark.parametrize("package", ["jaxens", "jaxens.linear", "analysis"])
+def test_every_public_function_has_an_example(package):
+    module = importlib.import_module(package)
+    functions = [f for name in module.__all__ if inspect.isfunction(f := getattr(module, name))]
+    assert functions and [f.__name__ for f in functions if ">>>" not in f.__doc__] == []
 
 
 def test_readme(tmp_path):

@@ -28,6 +28,8 @@ class Classes:
         return y.astype(jnp.int32)
 
     def predict(self, outputs: Array) -> Array:
+        if self.n_outputs is None and outputs.shape[-1] == 1:  # It may well be a regression.
+            raise ValueError("this model has one output and no signature; give it that of a fit")
         return likeliest(outputs)
 
     @standard_promotion()

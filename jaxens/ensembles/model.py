@@ -34,7 +34,7 @@ class EnsembleModel(Model):
         method: A name for `describe`.
 
     Examples:
-        >>> first_two = je.EnsembleModel(forest.members, vote_weights=jnp.array([0.5, 0.5, 0, 0]))
+        >>> first_two = forest.replace(vote_weights=jnp.array([0.5, 0.5, 0, 0]))
         >>> je.predict_proba(first_two, X).shape
         (128, 3)
     """

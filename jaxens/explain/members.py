@@ -85,6 +85,6 @@ def _member_probabilities(model: EnsembleModel, target: Target, X: Array) -> Arr
 
 
 def _member_predictions(model: EnsembleModel, target: Target, X: Array) -> Array:
-    if isinstance(target, Classes):  # A tree finds its labels sooner than its probabilities.
+    if isinstance(target, Classes) and target.n_outputs:  # A tree is quicker with labels alone.
         return _each(model, X, lambda one: one.labels(X))
     return _each(model, X, lambda one: target.predict(one.outputs(X)))

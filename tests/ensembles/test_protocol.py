@@ -107,6 +107,13 @@ def test_a_flag_can_be_a_field_and_keeps_its_place():
     assert Either(3, True).width == 3 and Either(3, True).regression
 
 
+@pytest.mark.parametrize("ask", [je.predict, je.member_predictions])
+def test_a_regression_without_its_signature_is_not_taken_for_one_class(ask):
+    members = fit_small(Residuals(STUMP, 27), X, TARGET).members
+    with pytest.raises(ValueError, match="one output and no signature"):
+        ask(je.EnsembleModel(members), X)
+
+
 def test_bad_settings_are_named():
     with pytest.raises(ValueError, match="n_members must be between"):
         Residuals(STUMP, 0)

@@ -51,7 +51,7 @@ def _flatten(array: Array, indices: tuple[Any, ...]) -> tuple[Array, Array, tupl
 
 
 def _barrier_if_large(array: Array) -> Array:
-    """Keep a large array out of fusions. For a small one, a kernel would cost more than it saves."""
+    """Keep a large array out of fusions. For a small one, that would cost more than it saves."""
     return barrier(array) if isinstance(array.size, int) and array.size >= 512 else array
 
 

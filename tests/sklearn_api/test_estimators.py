@@ -179,6 +179,7 @@ def test_stopping_short_gives_scikit_learns_warning():
     assert len(caught) == 1
 
 
+@pytest.mark.slow
 def test_members_that_stop_short_give_it_too():
     with pytest.warns(ConvergenceWarning, match="max_iter"):
         js.BaggingClassifier(js.LogisticRegression(max_iter=1), 3).fit(FRAME, LABELS)

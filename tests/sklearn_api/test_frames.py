@@ -62,6 +62,7 @@ def test_long_identifiers_and_labels_stay_apart(estimator, outlier, dtype, tmp_p
         assert copy.predict(pl.DataFrame({"id": [ID + 5], "x": [0.5]})).tolist() == [ID + 1]
 
 
+@pytest.mark.slow
 def test_a_long_column_of_seconds_is_not_blurred():
     X = 1.7e9 + np.arange(100_000)[:, None]
     y = np.arange(100_000) >= 50_010
@@ -127,6 +128,7 @@ def users():
     return frame, x + user % 2 + rng.logistic(size=20_000) > 0
 
 
+@pytest.mark.slow
 def test_many_levels_give_the_exact_model_without_a_dense_table(users):
     frame, y = users
     tracemalloc.start()

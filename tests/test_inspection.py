@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import jaxens as je
-from jaxens.run import progress, threads
+from jaxens.run import steps, threads
 from tests.support import KEY, blobs, fit_small
 
 
@@ -56,7 +56,7 @@ def test_the_bar_shows_only_where_it_is_wanted(terminal, wanted, shown, monkeypa
     stream = io.StringIO()
     stream.isatty = lambda: terminal
     monkeypatch.setattr(sys, "stderr", stream)
-    monkeypatch.setattr(progress, "QUIET_SECONDS", 0)
+    monkeypatch.setattr(steps, "QUIET_SECONDS", 0)
     fit_small(je.stump_forest(4), *blobs(), progress=wanted)
     assert ("member" in stream.getvalue()) == shown
 

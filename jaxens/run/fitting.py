@@ -1,9 +1,8 @@
 """`fit`: read the table, lay it out, prepare it, fit, and stamp the model with its status."""
 
-import functools
 import warnings
-from collections.abc import Callable
-from typing import Any, TypeVar, cast
+from contextvars import ContextVar
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -12,30 +11,16 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from jaxens.core import inputs
-from jaxens.core.arrays import is_traced
 from jaxens.core.protocol import Data, Fitted, Learner, Model, Signature, Stepwise, Task
 from jaxens.core.status import check, raise_for
 from jaxens.run import memory, meshes, placement, stacks, steps, threads, tracing
 from jaxens.run.prediction import one_model
 from jaxens.run.reading import read_training_set, screen
 
-Function = TypeVar("Function", bound=Callable[..., Any])
+# An estimator words its own warnings. A filter would not do, as all threads share those.
+quiet = ContextVar("quiet", default=False)
 
 
-def _warning_of_caveats(fit: Function) -> Function:
-    """Warn outside the fit, so that estimators can call `__wrapped__` and word their own."""
-
-    @functools.wraps(fit)
-    def warning(*arguments: Any, **options: Any) -> Model:
-        model = fit(*arguments, **options)
-        if not is_traced(model) and (caveat := model.caveat()):
-            warnings.warn(caveat, RuntimeWarning, stacklevel=2)
-        return model
-
-    return cast(Function, warning)
-
-
-@_warning_of_caveats
 def fit(
     learner: Learner[Fitted],
     key: Array,
@@ -106,7 +91,9 @@ def fit(
     with tracing.plain_call(), threads.thread_limit(n_threads), threads.guard_threads(learner):
         learner, key, resume = placement.local((learner, key, resume))
         model = _fit_in_stages(learner, key, table, task, resume, progress)
-    return check(model).replace(signature=signature)
+    if (caveat := check(model).caveat()) and not quiet.get():
+        warnings.warn(caveat, RuntimeWarning, stacklevel=2)
+    return model.replace(signature=signature)
 
 
 @jax.jit

@@ -1,5 +1,6 @@
 """Running the steps of an ensemble: in one program under a trace, and in blocks in a plain call."""
 
+import sys
 from typing import Any
 
 import jax
@@ -9,10 +10,11 @@ from jax import Array, lax
 
 from jaxens.core.protocol import Data, Footprint, Model, Stepwise, Task
 from jaxens.core.status import first_fault, raise_for, without_derivative
-from jaxens.run import blocks, meshes, progress, stacks, threads, tuning
+from jaxens.run import blocks, meshes, stacks, threads, tuning
 
 STEPS_PER_CALL = 25  # of those that must run in turn
 ENTRIES_PER_CALL = 2**27  # such steps times rows times columns: a fraction of a second for stumps
+QUIET_SECONDS = 2.0  # before a progress bar appears unasked
 
 
 def in_one_program(ensemble: Stepwise, data: Data, resume: Any = None) -> Any:
@@ -64,11 +66,22 @@ def in_blocks(
 
     done = [] if earlier is None else [stacks.compacted(earlier)]
     starts = range(first, stop, size)
-    with progress.bar(show, stop - first) as bar, threads.thread_limit(n_threads):
+    with _progress_bar(show, stop - first) as bar, threads.thread_limit(n_threads):
         for start, block in zip(starts, threads.map_threads(run_block, starts), strict=True):
             done.append(block)
             bar.update(min(size, stop - start))
     return ensemble.finish(meshes.first_copy(state), stacks.join(done, stop))
+
+
+def _progress_bar(wanted: bool | None, n_members: int) -> Any:
+    """Open a tqdm bar that shows always, never, or (None) in a long fit that someone watches."""
+    from tqdm import tqdm
+
+    if wanted is not None:
+        return tqdm(total=n_members, unit="member", disable=not wanted)
+    # A notebook's stderr is no terminal, which is all that tqdm's disable=None looks for.
+    disable = False if "ipykernel" in sys.modules else None
+    return tqdm(total=n_members, unit="member", disable=disable, delay=QUIET_SECONDS, leave=False)
 
 
 def _split(ensemble: Stepwise, resume: Model | None) -> tuple[Model | None, Model | None]:

@@ -40,13 +40,16 @@ def thread_count() -> int:
 
 
 @contextlib.contextmanager
-def thread_limit(most: int | None) -> Iterator[None]:
-    """Cap `thread_count` for the calls that this thread makes. None lifts the cap."""
-    token = _most_threads.set(most)
+def setting(variable: ContextVar[Any], value: Any) -> Iterator[None]:
+    """Give a variable a value for the calls that this thread makes."""
+    token = variable.set(value)
     try:
         yield
     finally:
-        _most_threads.reset(token)
+        variable.reset(token)
+
+
+thread_limit = functools.partial(setting, _most_threads)  # caps `thread_count`, unless None
 
 
 def guard_threads(record: Any) -> contextlib.AbstractContextManager[None]:
@@ -76,13 +79,13 @@ def map_threads(function: Callable[[Any], Any], items: Collection[Any]) -> Itera
     if len(items) == 1 or thread_count() == 1:
         yield from (jax.block_until_ready(function(item)) for item in items)
         return
-    callers, context = [(setting, setting.value) for setting in _jax_settings()], copy_context()
+    callers, context = [(option, option.value) for option in _jax_settings()], copy_context()
 
     def work(item: Any) -> Any:
         with contextlib.ExitStack() as stack:
-            for setting, value in callers:
-                if setting.value != value:
-                    stack.enter_context(setting(value))
+            for option, value in callers:
+                if option.value != value:
+                    stack.enter_context(option(value))
             return jax.block_until_ready(context.copy().run(function, item))
 
     with contextlib.ExitStack() as stack:

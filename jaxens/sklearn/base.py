@@ -44,6 +44,7 @@ class Estimator(BaseEstimator):
 
     random_state: Any
     _metric: Callable[..., float]
+    _keep_out_of_bag: Callable[..., np.ndarray]  # stores outputs, and returns their predictions
     # These stand in where an estimator has no such parameter.
     n_jobs: int | None = None
     verbose: int = 0
@@ -94,8 +95,8 @@ class Estimator(BaseEstimator):
         def fit(wide: bool) -> tuple[Any, str | None]:
             adapted, X = self._one_hot(learner, _in_precision(rows, wide))
             targets = y if n_classes else _in_precision(y, wide)
-            with self._running(wide):
-                model = fitting.fit.__wrapped__(adapted, key, X, targets, **options)  # type: ignore[attr-defined]
+            with self._running(wide), threads.setting(fitting.quiet, True):
+                model = fitting.fit(adapted, key, X, targets, **options)
             return model, model.caveat()
 
         model, caveat = fit(wide)
@@ -139,10 +140,6 @@ class Estimator(BaseEstimator):
         known = not (complaint or np.isnan(outputs[judged]).any())
         with _READING:
             self.oob_score_ = float(metric(y[judged], predicted)) if known else np.nan
-
-    def _keep_out_of_bag(self, outputs: np.ndarray) -> np.ndarray:
-        """Store the out-of-bag outputs, and return the predictions that they stand for."""
-        raise NotImplementedError
 
     @contextlib.contextmanager
     def _running(self, wide: bool) -> Iterator[None]:
